@@ -1,0 +1,3 @@
+from orbitrt.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Datasets, and the scoring of boxes against them."""

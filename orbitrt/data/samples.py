@@ -1,0 +1,39 @@
+"""An image with its labels, whatever format they came in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """True boxes. `ignored` marks regions, such as COCO's crowds, that count for nothing."""
+
+    xyxy: np.ndarray
+    classes: np.ndarray
+    ignored: np.ndarray
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Sequence[float]]) -> "Labels":
+        """From rows of x1, y1, x2, y2, class, ignored."""
+        table = np.array(rows, np.float64).reshape(-1, 6)
+        return cls(table[:, :4], table[:, 4].astype(int), table[:, 5] > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    image: Path
+    labels: Labels | None
+    normalised: bool = True
+    """Whether the boxes are fractions of the image rather than pixels."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a reader found. With one set of images, `train` is empty and `val` holds them."""
+
+    val: Sequence[Sample]
+    train: Sequence[Sample] = field(default_factory=list)
+    names: tuple[str, ...] | None = None

@@ -1,0 +1,110 @@
+"""The master: the one FP32 graph, in the runtime's form, from which every other is derived."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from orbitrt.calibration.surgery import session_exposing, tail, with_shapes
+from orbitrt.errors import OrbitrtError
+from orbitrt.export import heads, layouts
+from orbitrt.export.reading import SourceModel, read_model
+from orbitrt.export.resizing import resize, set_batch_to_one
+from orbitrt.export.rewrites import split_convolutions
+from orbitrt.runtime.network import BOXES, INPUT, SCORES, Network
+
+
+@dataclass(frozen=True)
+class Master:
+    graph: gs.Graph
+    network: Network
+    names: tuple[str, ...] | None
+    given_ranges: dict[str, float]
+
+    @property
+    def selects_boxes(self) -> bool:
+        """Whether a TopK or NMS is left at the end of the graph."""
+        return any(node.op in layouts.SELECTING_OPS for node in tail(self.graph))
+
+
+def _run(graph: gs.Graph, frame: np.ndarray, tensors: list[gs.Tensor]) -> dict[str, np.ndarray]:
+    names = [tensor.name for tensor in tensors]
+    batch = np.repeat(frame, graph.inputs[0].shape[0], axis=0)
+    values = session_exposing(graph, names, optimise=False).run(names, {INPUT: batch})
+    return dict(zip(names, values, strict=True))
+
+
+def _check_table(boxes: np.ndarray, scores: np.ndarray, layout: layouts.Layout) -> None:
+    if not 0 <= scores.min() <= scores.max() <= 1:
+        raise OrbitrtError(
+            f"read as {layout}, its scores run from {scores.min():.3g} to {scores.max():.3g}, "
+            "not 0 to 1: check its class names, or give --layout"
+        )
+    if 0 < np.abs(boxes).max() < 2:
+        raise OrbitrtError("its boxes are fractions of the input: export it with boxes in pixels")
+
+
+def _cut(
+    source: SourceModel, frame: np.ndarray, classes: int | None, layout: layouts.Layout | None
+) -> tuple[Network, list[np.ndarray]]:
+    """Give the graph the runtime's two outputs, and return their values on `frame`."""
+    graph = source.graph
+    probed = _run(graph, frame, [t for node in tail(graph) for t in node.outputs if t.name])
+    if layout is None and (head := heads.find_head(graph, probed)):
+        network, *branches = head
+        if source.has_plugin_nms or source.metadata.get("end2end") is True:
+            network = replace(network, needs_nms=source.has_plugin_nms)
+        graph.outputs = [heads.join_levels(graph, levels) for levels in branches]
+        return network, [heads.by_cell(levels, probed) for levels in branches]
+
+    shape = probed[graph.outputs[0].name].shape
+    layout = layouts.identify(source, shape, classes, layout)
+    graph.outputs = list(layouts.split_table(graph, layout, shape, classes))
+    boxes, scores = (value[0] for value in _run(graph, frame, list(graph.outputs)).values())
+    _check_table(boxes, scores, layout)
+    _, channels, height, width = frame.shape
+    network = Network(height, width, channels, scores.shape[1], needs_nms=layout != "final")
+    return network, [boxes, scores]
+
+
+def _prepare(
+    source: SourceModel,
+    size: tuple[int, int] | None,
+    names: tuple[str, ...] | None,
+    layout: layouts.Layout | None,
+) -> Master:
+    graph, names = source.graph, names or source.names
+    probe = np.random.default_rng(0).random((1, *graph.inputs[0].shape[1:]), np.float32)
+    network, expected = _cut(source, probe, len(names) if names else None, layout)
+    if names and len(names) != network.classes:
+        raise OrbitrtError(f"it has {network.classes} classes but {len(names)} names")
+
+    for name, tensor in graph.cleanup().tensors().items():
+        tensor.name = f"{name}/inner" if name in (BOXES, SCORES) else name
+    graph.outputs[0].name, graph.outputs[1].name = BOXES, SCORES
+    split_convolutions(graph)
+    set_batch_to_one(graph)
+    graph = with_shapes(graph)
+    if not all(isinstance(length, int) for t in graph.outputs for length in t.shape or [None]):
+        raise OrbitrtError("its number of boxes varies from frame to frame: export it without NMS")
+    for before, after in zip(expected, _run(graph, probe, graph.outputs).values(), strict=True):
+        if after.shape != (1, *before.shape) or not np.allclose(after, before, 1e-3, 1e-2):
+            raise OrbitrtError("it answers differently once rewritten: export it with batch 1")
+
+    if size and size != (network.height, network.width):
+        graph = resize(graph, size, network.strides)
+        network = replace(network, height=size[0], width=size[1])
+    return Master(graph, network, names, source.given_ranges)
+
+
+def load_master(
+    path: Path,
+    size: tuple[int, int] | None = None,
+    names: tuple[str, ...] | None = None,
+    layout: layouts.Layout | None = None,
+) -> Master:
+    try:
+        return _prepare(read_model(path, size), size, names, layout)
+    except OrbitrtError as error:
+        raise OrbitrtError(f"{path}: {error}") from error

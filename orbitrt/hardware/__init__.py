@@ -1,0 +1,1 @@
+"""The machine underneath: its timer, and what a Jetson says about itself."""

@@ -1,0 +1,1 @@
+"""What flies: frames in, boxes out. Nothing here imports torch or ModelOpt."""

@@ -1,0 +1,61 @@
+"""OpenVINO: the tuned CPU path on x86."""
+
+import io
+import sys
+from typing import Any
+
+from orbitrt.errors import EngineError, one_line
+from orbitrt.runtime.backends import Backend, BuildRequest, Route
+from orbitrt.runtime.network import BOXES, SCORES
+from orbitrt.runtime.pipeline import CpuPipeline, Outputs, Pipeline, Settings
+
+
+def _import_without_telemetry() -> Any:
+    # Importing openvino sends an analytics event, unless its telemetry package cannot be imported.
+    hidden = "openvino_telemetry" not in sys.modules
+    if hidden:
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    try:
+        import openvino
+    finally:
+        if hidden:
+            del sys.modules["openvino_telemetry"]
+    return openvino
+
+
+ov = _import_without_telemetry()
+
+# Left to itself OpenVINO computes float layers in bf16 wherever the CPU has it.
+_CONFIG = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+
+
+class OpenVino(Backend):
+    name = "openvino"
+
+    def __init__(self) -> None:
+        self._core = ov.Core()
+
+    def fingerprint(self) -> str:
+        cpu = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
+        # Cloud machines share a name across CPUs whose instructions differ.
+        features = " ".join(self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"))
+        return f"OpenVINO {ov.__version__.split('-')[0]}, {cpu} ({features})"
+
+    def compile(self, graph: bytes, route: Route, request: BuildRequest) -> bytes:
+        plan = io.BytesIO()
+        try:
+            model = self._core.read_model(graph)
+            self._core.compile_model(model, "CPU", _CONFIG).export_model(plan)
+        except RuntimeError as error:
+            raise EngineError(one_line(error)) from error
+        return plan.getvalue()
+
+    def open(self, plan: bytes, settings: Settings) -> Pipeline:
+        config = {**_CONFIG, "INFERENCE_NUM_THREADS": settings.threads or 0}
+        request = self._core.import_model(io.BytesIO(plan), "CPU", config).create_infer_request()
+
+        def run() -> Outputs:
+            outputs = request.infer(share_outputs=True)
+            return outputs[BOXES][0], outputs[SCORES][0]
+
+        return CpuPipeline(settings, request.get_input_tensor().data, run)

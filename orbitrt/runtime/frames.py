@@ -1,0 +1,167 @@
+"""Frames from image files, folders and video, at their full depth and the right way up."""
+
+import io
+import itertools
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from orbitrt.errors import FrameError, one_line
+from orbitrt.runtime.camera import MAX_PIXELS, check_size
+
+T = TypeVar("T")
+
+IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm"}
+# Our own drawings, which a folder run must not take for frames.
+DRAWN_SUFFIX = ".boxes.jpg"
+# Other containers only estimate their number of frames.
+_COUNTED_VIDEO_SUFFIXES = {".avi"}
+_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
+# Unlike IMREAD_UNCHANGED, these flags keep the depth and also apply the EXIF rotation.
+_DECODE_FLAGS = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+
+
+@dataclass(frozen=True)
+class Frame:
+    source: Path
+    index: int
+    pixels: np.ndarray
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put the file's name on whatever goes wrong with its frames."""
+    try:
+        yield
+    except FrameError as error:
+        raise FrameError(f"{path}: {error}") from error
+    except OSError as error:
+        raise FrameError(f"{path}: {error.strerror}") from error
+
+
+def _count_pages(encoded: bytes) -> int:
+    """Read the headers alone, so that an oversized image is refused before it is decoded."""
+    try:
+        with Image.open(io.BytesIO(encoded), formats=_PILLOW_FORMATS) as image:
+            pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+            for page in range(pages):
+                image.seek(page)
+                check_size(image.height, image.width)
+            image.verify()
+            return pages
+    except Image.DecompressionBombError as error:
+        raise FrameError(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from error
+    except Image.UnidentifiedImageError as error:
+        raise FrameError(f"not a readable image ({', '.join(_PILLOW_FORMATS)})") from error
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
+        raise FrameError(f"the image is damaged: {one_line(error)}") from error
+
+
+def decode_pages(encoded: bytes) -> Iterator[np.ndarray]:
+    """The picture in an image file, or each page of a TIFF stack."""
+    pages, buffer = _count_pages(encoded), np.frombuffer(encoded, np.uint8)
+    for page in range(pages):
+        if pages == 1:
+            pixels = cv2.imdecode(buffer, _DECODE_FLAGS)
+        else:
+            _, decoded = cv2.imdecodemulti(buffer, _DECODE_FLAGS, range=(page, page + 1))
+            pixels = decoded[0] if decoded else None
+        if pixels is None:
+            raise FrameError("the image is damaged or cut short")
+        yield pixels
+
+
+def read_image(path: Path) -> np.ndarray:
+    with naming(path):
+        return next(decode_pages(path.read_bytes()))
+
+
+def _keep_video_depth(video: cv2.VideoCapture) -> None:
+    # FFmpeg's tags for deep formats hold the number of bits in their last byte, or their first.
+    tag = (int(video.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) & 0xFFFFFFFF).to_bytes(4, "little")
+    if tag in (b"Y800", b"Y1\x00\x10"):
+        video.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+    elif {tag[0], tag[3]} & {9, 10, 12, 14, 16, 48, 64}:
+        raise FrameError(
+            "OpenCV would cut this deep video to 8 bits: "
+            "convert it to gray16le, or to 16-bit PNG frames"
+        )
+
+
+def _read_video(path: Path) -> Iterator[np.ndarray]:
+    path.stat()  # a missing file gets its own message
+    # An absolute path, so that FFmpeg cannot take a file's name for a network address.
+    video = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    try:
+        if not video.isOpened():
+            raise FrameError("not a readable video")
+        size = video.get(cv2.CAP_PROP_FRAME_HEIGHT), video.get(cv2.CAP_PROP_FRAME_WIDTH)
+        check_size(*map(int, size))
+        _keep_video_depth(video)
+        promised = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
+        for count in itertools.count():
+            was_read, pixels = video.read()
+            if not was_read:
+                if not count or (count < promised and path.suffix.lower() in _COUNTED_VIDEO_SUFFIXES):
+                    raise FrameError(f"the video ends after {count} of its {promised} frames")
+                return
+            yield pixels
+    finally:
+        video.release()
+
+
+def list_files(folder: Path, suffixes: set[str]) -> list[Path]:
+    """The files below a folder that have these suffixes, in any case. Hidden ones are skipped."""
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".") and os.path.realpath(Path(parent, name)) not in visited
+        ]
+        visible = (n for n in names if not n.startswith(".") and not n.endswith(DRAWN_SUFFIX))
+        paths = (Path(parent, name) for name in visible)
+        found += [path for path in paths if path.suffix.lower() in suffixes]
+    return sorted(found)
+
+
+def read_sources(sources: Iterable[Path]) -> Iterator[Frame | FrameError]:
+    """Every frame of these files and folders. A bad file yields its error and the run goes on."""
+    for source in sources:
+        paths = list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES) if source.is_dir() else [source]
+        if not paths:
+            yield FrameError(f"{source}: no images or video in this folder")
+        for path in paths:
+            try:
+                with naming(path):
+                    is_video = path.suffix.lower() in VIDEO_SUFFIXES
+                    pictures = _read_video(path) if is_video else decode_pages(path.read_bytes())
+                    for index, pixels in enumerate(pictures):
+                        yield Frame(path, index, pixels)
+            except FrameError as error:
+                yield error
+
+
+def read_ahead(items: Iterable[T], depth: int = 2) -> Iterator[T]:
+    """Produce items on another thread, so that decoding overlaps whatever uses them."""
+    iterator = iter(items)
+
+    def fetch() -> list[T]:
+        return list(itertools.islice(iterator, 1))
+
+    with ThreadPoolExecutor(1, "orbitrt-reader") as reader:
+        ahead = deque(reader.submit(fetch) for _ in range(depth))
+        while fetched := ahead.popleft().result():
+            ahead.append(reader.submit(fetch))
+            yield fetched[0]

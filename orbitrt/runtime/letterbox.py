@@ -1,0 +1,89 @@
+"""Fitting a frame into a network's input, and boxes back onto the frame."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import cv2
+import numpy as np
+
+from orbitrt.runtime.camera import Camera
+from orbitrt.runtime.network import Network
+
+PAD = 114
+
+_CHANNEL_CONVERSIONS = {
+    (1, 3): cv2.COLOR_GRAY2BGR,
+    (4, 3): cv2.COLOR_BGRA2BGR,
+    (3, 1): cv2.COLOR_BGR2GRAY,
+    (4, 1): cv2.COLOR_BGRA2GRAY,
+}
+_BYTE_CURVE = np.arange(256, dtype=np.float32) / 255
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    """Where a frame lands: scaled to `height` x `width`, with its corner at `top`, `left`."""
+
+    frame_height: int
+    frame_width: int
+    height: int
+    width: int
+    top: int
+    left: int
+
+    @cached_property
+    def _mapping(self) -> np.ndarray:
+        offset = [self.left, self.top]
+        scale = [self.frame_width / self.width, self.frame_height / self.height]
+        limit = [self.frame_width, self.frame_height]
+        return np.array([offset * 2, scale * 2, limit * 2], np.float32)
+
+    def to_frame(self, xyxy: np.ndarray) -> None:
+        """Move boxes from input pixels to frame pixels, in place."""
+        offset, scale, limit = self._mapping
+        xyxy -= offset
+        xyxy *= scale
+        np.minimum(np.maximum(xyxy, 0, out=xyxy), limit, out=xyxy)
+
+
+@lru_cache(maxsize=64)
+def fit(frame_height: int, frame_width: int, height: int, width: int) -> Letterbox:
+    """The geometry that Ultralytics trains with: centred, an odd pixel going right or down."""
+    ratio = min(height / frame_height, width / frame_width)
+    rows, columns = max(round(frame_height * ratio), 1), max(round(frame_width * ratio), 1)
+    top, left = (height - rows) // 2, (width - columns) // 2
+    return Letterbox(frame_height, frame_width, rows, columns, top, left)
+
+
+class Preprocessor:
+    """Writes frames into one input tensor: uint8 NHWC in BGR, or float NCHW in RGB from 0 to 1."""
+
+    def __init__(self, network: Network, camera: Camera, tensor: np.ndarray | None = None) -> None:
+        self._network, self._camera = network, camera
+        shape = (1, network.channels, network.height, network.width)
+        self.tensor = np.empty(shape, np.float32) if tensor is None else tensor
+        self._padded_for: Letterbox | None = None
+
+    def __call__(self, frame: np.ndarray) -> Letterbox:
+        network, takes_bytes = self._network, self.tensor.dtype == np.uint8
+        image = self._camera.develop(frame)
+        box = fit(*image.shape[:2], network.height, network.width)
+        if box is not self._padded_for:
+            self.tensor.fill(PAD if takes_bytes else _BYTE_CURVE[PAD])
+            self._padded_for = box
+        rows, columns = slice(box.top, box.top + box.height), slice(box.left, box.left + box.width)
+        size = box.width, box.height
+        conversion = _CHANNEL_CONVERSIONS.get(((*image.shape, 1)[2], network.channels))
+
+        # OpenCV writes bytes straight into the tensor. Channels change after the resize,
+        # when there are fewer pixels.
+        window = self.tensor[0, rows, columns] if takes_bytes else None
+        if conversion is None:
+            image = cv2.resize(image, size, dst=window)
+        else:
+            image = cv2.cvtColor(cv2.resize(image, size), conversion, dst=window)
+        if not takes_bytes:
+            curve = _BYTE_CURVE if image.dtype == np.uint8 else self._camera.tone_curve
+            for plane, counts in zip(self.tensor[0], cv2.split(image)[::-1], strict=True):
+                plane[rows, columns] = curve.take(counts)
+        return box

@@ -1,0 +1,72 @@
+"""A loaded engine with its pre- and postprocessing. The CUDA one is in `cuda/pipeline.py`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from orbitrt.runtime.camera import Camera
+from orbitrt.runtime.detections import Detections, Thresholds
+from orbitrt.runtime.letterbox import Preprocessor
+from orbitrt.runtime.network import Network
+
+Outputs = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Settings:
+    network: Network
+    camera: Camera = field(default_factory=Camera)
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    threads: int | None = None
+
+
+class Pipeline(Protocol):
+    """Used by one thread at a time; `Detector` holds the lock."""
+
+    in_flight: int
+    """How many frames a stream should submit before it collects the first."""
+
+    def submit(self, frame: Any) -> Callable[[], Detections]:
+        """Start on a frame. The function returned waits for its boxes."""
+
+    def raw_outputs(self, frame: np.ndarray) -> Outputs:
+        """Copies of the network's `boxes` and `scores`, without their batch axis."""
+
+    def frame_buffer(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray: ...
+
+    def register(self, memory: np.ndarray) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class CpuPipeline:
+    in_flight = 1
+
+    def __init__(self, settings: Settings, tensor: np.ndarray, run: Callable[[], Outputs]) -> None:
+        """`run` reads `tensor`, and may reuse the arrays that it returns."""
+        self._settings = settings
+        self._preprocess = Preprocessor(settings.network, settings.camera, tensor)
+        self._run = run
+
+    def submit(self, frame: np.ndarray) -> Callable[[], Detections]:
+        letterbox = self._preprocess(frame)
+        found = self._settings.network.decode(*self._run(), self._settings.thresholds)
+        letterbox.to_frame(found.xyxy)
+        return lambda: found
+
+    def raw_outputs(self, frame: np.ndarray) -> Outputs:
+        self._preprocess(frame)
+        boxes, scores = self._run()
+        return boxes.astype(np.float32), scores.astype(np.float32)
+
+    def frame_buffer(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        return np.zeros(shape, dtype)
+
+    def register(self, memory: np.ndarray) -> None:
+        """The CPU reads any memory in place."""
+
+    def close(self) -> None:
+        """The engine is released with this object."""
