@@ -33,3 +33,5 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise OrbitrtError(
             f"{error.name} is not installed: run `pip install '.[{extra}]'` in the orbitrt checkout"
         ) from error
+    except ImportError as error:
+        raise OrbitrtError(f"{error.name} cannot be loaded: {one_line(error)}") from error

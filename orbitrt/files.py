@@ -1,10 +1,11 @@
 """Writing that leaves either the old content or the new, whatever interrupts it."""
 
+import hashlib
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orbitrt.errors import OrbitrtError
@@ -28,6 +29,37 @@ def write_file(path: Path, content: bytes) -> None:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise OrbitrtError(f"{path}: cannot write: {error.strerror}") from error
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def seal(content: bytes) -> bytes:
+    """Put a line with its checksum before the content."""
+    return sha256(content).encode() + b"\n" + content
+
+
+def unseal(sealed: bytes) -> bytes | None:
+    checksum, _, content = sealed.partition(b"\n")
+    return content if checksum == sha256(content).encode() else None
+
+
+def _cache_path(key: bytes) -> Path:
+    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(folder, "orbitrt", sha256(key))
+
+
+def read_cached(key: bytes) -> bytes | None:
+    """The cache only saves time, so an entry that is missing or damaged is just a miss."""
+    with suppress(OSError):
+        return unseal(_cache_path(key).read_bytes())
+    return None
+
+
+def write_cached(key: bytes, content: bytes) -> None:
+    with suppress(OrbitrtError):
+        write_file(_cache_path(key), seal(content))
 
 
 def read_text(path: Path) -> str:

@@ -1,8 +1,10 @@
 """The accuracy gate: an engine against the FP32 model on the same images."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from orbitrt.errors import GateError, OrbitrtError
 from orbitrt.runtime.detections import Thresholds
 
 MIN_BOXES_PER_SIZE = 50
-_FOLDS = 10
+_FOLDS = 20
 _STANDARD_ERRORS = 2
 # The least that FP32 must find for a comparison to mean anything.
 _MIN_RECALL, _MIN_BOXES, _MIN_BOXES_PER_IMAGE = 5.0, 5, 0.02
@@ -42,6 +44,8 @@ class Check:
     engine: float | None = None
     loss: float | None = None
     limit: float | None = None
+    noise: float = 0.0
+    """The standard error of the loss, where the limit does not allow for it already."""
 
     @property
     def used(self) -> float:
@@ -66,6 +70,14 @@ class Verdict:
     @property
     def used(self) -> float:
         return max(check.used for check in self.checks)
+
+    def forecast(self, images: int) -> float:
+        """The share of the limits that other images, this many, would stay within 19 times in 20."""
+        spread = 1.645 * math.sqrt(self.record["engine"]["images"] / images)
+        return max(
+            replace(check, loss=max(check.loss or 0, 0) + spread * check.noise).used
+            for check in self.checks
+        )
 
     def require_pass(self, what: str, mend: str) -> None:
         if failed := [str(check) for check in self.checks if check.used > 1]:
@@ -115,22 +127,23 @@ class Gate:
         engine = self.score(results)
         folds = engine.folds(_FOLDS)
 
-        def fall(name: str, before: float, after: float, limit: float) -> Check:
-            return Check(name, before, after, round(before - after, 6), limit)
+        def fall(name: str, figure: Callable[[Scores], float], limit: float) -> Check:
+            pairs = zip(self._fp32_folds, folds, strict=True)
+            noise = _standard_error([figure(before) - figure(after) for before, after in pairs])
+            before, after = figure(fp32), figure(engine)
+            return Check(name, before, after, round(before - after, 6), limit, noise)
 
         checks = [
-            fall("mAP50-95", fp32.ap(), engine.ap(), limits.max_drop),
-            fall(f"recall at {limits.conf:g}", fp32.recall, engine.recall, limits.max_recall_drop),
+            fall("mAP50-95", Scores.ap, limits.max_drop),
+            fall(f"recall at {limits.conf:g}", attrgetter("recall"), limits.max_recall_drop),
         ]
         for size in SIZES:
-            name = f"mAP50-95 of {size} objects"
-            if fp32.boxes(size) < MIN_BOXES_PER_SIZE:
-                checks.append(Check(name))
-                continue
-            pairs = zip(self._fp32_folds, folds, strict=True)
-            noise = _standard_error([before.ap(size) - after.ap(size) for before, after in pairs])
-            limit = 2 * limits.max_drop + _STANDARD_ERRORS * noise
-            checks.append(fall(name, fp32.ap(size), engine.ap(size), limit))
+            check = Check(f"mAP50-95 of {size} objects")
+            if fp32.boxes(size) >= MIN_BOXES_PER_SIZE:
+                check = fall(check.name, partial(Scores.ap, size=size), 0)
+                limit = 2 * limits.max_drop + _STANDARD_ERRORS * check.noise
+                check = replace(check, limit=limit, noise=0)
+            checks.append(check)
 
         before, after = float(fp32.false_alarms.mean()), float(engine.false_alarms.mean())
         noise = _standard_error(engine.false_alarms - fp32.false_alarms)

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from orbitrt.calibration.gate import Gate, Limits, Verdict
-from orbitrt.calibration.placement import ScaleGroup
+from orbitrt.calibration.gate import Gate, Limits
 from orbitrt.calibration.qdq import Plan
 from orbitrt.data.samples import Sample
 from orbitrt.data.scoring import Result
@@ -18,9 +18,10 @@ log = logging.getLogger(__name__)
 Run = Callable[[Plan | None, Sequence[Sample]], list[Result]]
 """Builds a plan's engine, or FP32's for None, and runs it over the samples."""
 
-# Validation has sampling noise of its own, so the search leaves it this share of each limit.
-MARGIN = 0.5
-_IMAGES_TO_COMPARE_METHODS, _IMAGES_TO_RANK_LAYERS = 192, 48
+_IMAGES_TO_COMPARE, _IMAGES_TO_RANK = 128, 48
+_GROUPS_TO_TIGHTEN, _TIGHTER = 4, (0.7, 0.5)
+# Past this share of the groups in float, a plan need only pass: margin is not worth the speed.
+_MOST_FLOAT_FOR_MARGIN = 0.25
 _WORTH_COMPARING = 0.1
 
 
@@ -40,50 +41,48 @@ def disagreement(reference: Sequence[Result], results: Sequence[Result]) -> floa
     return total / max(weight, 1e-9)
 
 
-def _float_counts(groups: int) -> Iterator[int]:
-    count = 1
-    while count < groups:
-        yield count
+def _candidates(plans: Sequence[Plan], distance: Callable[[Plan, int], float]) -> Iterator[Plan]:
+    """Ever more careful plans. Each step's work is done only if the step before was not enough."""
+
+    def closest(rivals: Sequence[Plan]) -> Plan:
+        return min(rivals, key=lambda rival: distance(rival, _IMAGES_TO_COMPARE))
+
+    yield (plan := closest(plans))
+
+    without = {
+        group: distance(plan.without([group]), _IMAGES_TO_RANK)
+        for group in track(plan.ranges, "finding the sensitive layers")
+    }
+    ranked = sorted(without, key=without.__getitem__)
+    # A sensitive group usually holds faint detail under a few bright stars: clip those harder.
+    for group in track([group for group in ranked if group.tensors][:_GROUPS_TO_TIGHTEN], "tuning"):
+        tops = [plan.ranges[group] * factor for factor in (1, *_TIGHTER)]
+        plan = closest([replace(plan, ranges={**plan.ranges, group: top}) for top in tops])
+    plan, count = replace(plan, method=f"{plan.method}, tuned"), 0
+    while count < len(ranked):
+        yield plan.without(ranked[:count])
         count += max(count // 3, 1)
 
 
-def search(plans: Sequence[Plan], run: Run, samples: Sequence[Sample], limits: Limits) -> Plan:
-    reference = run(None, samples)
+def search(
+    plans: Sequence[Plan], run: Run, samples: Sequence[Sample], limits: Limits, gate_images: int
+) -> Plan:
+    """Choose a plan that should also pass on `gate_images` images that it has never seen."""
+    reference, groups = run(None, samples), len(plans[0].ranges)
     gate = Gate(reference, limits)
     gate.require_working_reference()
-
-    def distance(plan: Plan, images: int) -> float:
-        return disagreement(reference, run(plan, samples[:images]))
-
-    distances = [distance(plan, _IMAGES_TO_COMPARE_METHODS) for plan in plans]
-    for plan, value in zip(plans, distances, strict=True):
-        log.info("  %s: differs from FP32 by %.3f", plan.method, value)
-    closest = plans[int(np.argmin(distances))]
-
-    def candidates() -> Iterator[Plan]:
-        yield closest
-        gain: dict[ScaleGroup, float] = {
-            group: distance(closest.without([group]), _IMAGES_TO_RANK_LAYERS)
-            for group in track(closest.ranges, "finding the sensitive layers")
-        }
-        ranked = sorted(gain, key=gain.__getitem__)
-        for count in _float_counts(len(ranked)):
-            yield closest.without(ranked[:count])
-
-    tried: list[tuple[Verdict, Plan]] = []
-    for plan in candidates():
-        verdict = gate.judge(run(plan, samples))
+    passing: list[tuple[float, Plan]] = []
+    for plan in _candidates(plans, lambda p, n: disagreement(reference, run(p, samples[:n]))):
+        verdict, in_float = gate.judge(run(plan, samples)), groups - len(plan.ranges)
+        forecast = verdict.forecast(gate_images)
         log.info(
-            "  %s with %d of %d groups in float: %.0f%% of the limits on %d training images",
-            plan.method,
-            len(closest.ranges) - len(plan.ranges),
-            len(closest.ranges),
-            100 * max(verdict.used, 0),
-            len(samples),
+            "  %s, %d of %d groups in float: uses %.0f%% of the limits, %.0f%% allowing for noise",
+            *(plan.method, in_float, groups, 100 * max(verdict.used, 0), 100 * forecast),
         )
-        if verdict.used <= 1 - MARGIN:
-            return plan
-        tried.append((verdict, plan))
-    verdict, plan = min(tried, key=lambda pair: pair[0].used)
-    verdict.require_pass("Every INT8 mix", "export as fp16, or raise --max-drop")
-    return plan
+        if verdict.used <= 1:
+            passing.append((forecast, plan))
+        if passing and (forecast <= 1 or in_float >= _MOST_FLOAT_FOR_MARGIN * groups):
+            break
+    if not passing:
+        verdict.require_pass("Even the most careful INT8 mix", "export as fp16, or raise --max-drop")
+    return min(passing, key=lambda pair: pair[0])[1]

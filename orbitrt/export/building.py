@@ -41,14 +41,7 @@ def _compare_with_fp16(slot: EngineSlot, engine: Engine) -> None:
 def build_engine(slot: EngineSlot) -> Engine:
     log.info("building %s for %s", slot.variant.name, slot.backend.fingerprint())
     engine = slot.build()
-    record = engine.record
-    log.info(
-        "  route: %s; golden frames pass, using %.0f%% of the tolerance",
-        record.route.name,
-        100 * record.golden_error,
-    )
-    if record.layers:
-        log.info("  layers: %s", ", ".join(f"{n} {kind}" for kind, n in record.layers.items()))
+    log.info("  %s", engine.record.describe())
     if slot.variant.precision == "int8":
         if slot.backend.name == "tensorrt":
             _compare_with_fp16(slot, engine)

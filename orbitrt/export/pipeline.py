@@ -25,12 +25,12 @@ from orbitrt.export.building import build_engine
 from orbitrt.export.checking import Scorer, pass_gate
 from orbitrt.export.layouts import Layout
 from orbitrt.export.master import Master, load_master
-from orbitrt.files import replacing_folder
+from orbitrt.files import replacing_folder, sha256
 from orbitrt.progress import track
 from orbitrt.runtime import golden
 from orbitrt.runtime.backends import Backend, BuildRequest, choose_backend
 from orbitrt.runtime.backends.onnxruntime import OnnxRuntime
-from orbitrt.runtime.bundle import FORMAT_VERSION, Bundle, Graph, Manifest, Variant, sha256
+from orbitrt.runtime.bundle import FORMAT_VERSION, Bundle, Graph, Manifest, Variant
 from orbitrt.runtime.bundle import require_replaceable
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.engines import EngineSlot
@@ -85,9 +85,9 @@ def _class_names(master: Master, dataset: Dataset | None) -> tuple[str, ...]:
 
 
 def _quantize(
-    trials: _Trials, train: Sequence[Sample], options: ExportOptions
+    trials: _Trials, dataset: Dataset, options: ExportOptions
 ) -> tuple[Plan, dict[str, Any]]:
-    master, train = trials.master, shuffled(train)
+    master, train = trials.master, shuffled(dataset.train)
     groups = place(master.graph)
     if not any(group.tensors for group in groups):
         raise OrbitrtError("the model has no convolutions that could run in INT8: export as fp16")
@@ -104,7 +104,9 @@ def _quantize(
         }
         plans.insert(0, replace(plans[0], method="the model's own ranges", ranges=ranges))
 
-    plan = search(plans, trials, train[count:][:_SEARCH_IMAGES] or train, options.limits)
+    others = train[count:][:_SEARCH_IMAGES] or train
+    log.info("choosing the ranges and float layers on %d other training images", len(others))
+    plan = search(plans, trials, others, options.limits, len(dataset.val))
     return plan, {
         "method": plan.method,
         "images": count,
@@ -192,7 +194,7 @@ def export(model: Path, out: Path, options: ExportOptions) -> Bundle:
         gate = Gate(trials(None, dataset.val), options.limits)
         gate.require_working_reference()
         if options.precision == "int8":
-            plan, calibration = _quantize(trials, dataset.train, options)
+            plan, calibration = _quantize(trials, dataset, options)
 
     variants, files = _write_variants(master, options, plan, _golden_frames(master, camera, dataset))
     variants[0].calibration = calibration

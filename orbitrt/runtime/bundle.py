@@ -1,6 +1,5 @@
 """The bundle: a folder of graphs and golden frames, described and checksummed by its manifest."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any, get_args
 import msgspec
 
 from orbitrt.errors import OrbitrtError
-from orbitrt.files import write_file
+from orbitrt.files import sha256, write_file
 from orbitrt.runtime.backends import GraphRole
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import Network, Precision
@@ -47,10 +46,6 @@ class Manifest(msgspec.Struct, frozen=True):
 
 class _Versioned(msgspec.Struct):
     format_version: int
-
-
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def to_json(value: object) -> bytes:

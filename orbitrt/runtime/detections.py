@@ -64,6 +64,14 @@ class Detections:
     def __getitem__(self, index: np.ndarray | slice) -> "Detections":
         return Detections(self.xyxy[index], self.scores[index], self.classes[index], self.overflow)
 
+    def matches(self, other: "Detections", *, pixels: float, score: float) -> bool:
+        return (
+            self.overflow == other.overflow
+            and np.array_equal(self.classes, other.classes)
+            and np.allclose(self.xyxy, other.xyxy, 0, pixels)
+            and np.allclose(self.scores, other.scores, 0, score)
+        )
+
     def to_json(self, names: Sequence[str]) -> list[dict[str, Any]]:
         boxes = self.xyxy.astype(np.float64).round(2).tolist()
         return [

@@ -68,15 +68,10 @@ class Detector:
     def stream(self, frames: Iterable[Any]) -> Iterator[Detections]:
         """Each frame's boxes, in order. A GPU works on one frame while the next is fetched."""
         waiting: deque[Pending] = deque()
-        try:
-            for frame in frames:
-                with self._lock:
-                    waiting.append(self._submit(frame))
-                if len(waiting) == self._in_flight:
-                    yield self._collect(waiting.popleft())
-        except Exception:
-            yield from map(self._collect, waiting)  # the frames before a bad one keep their boxes
-            raise
+        for pending in self._submit_each(frames):
+            waiting.append(pending)
+            if len(waiting) == self._in_flight:
+                yield self._collect(waiting.popleft())
         yield from map(self._collect, waiting)
 
     def scan(
@@ -125,6 +120,20 @@ class Detector:
         if self._pipeline is None:
             raise OrbitrtError("this Detector is closed: open a new one")
         return self._pipeline
+
+    def _submit_each(self, frames: Iterable[Any]) -> Iterator[Pending]:
+        try:
+            for frame in frames:
+                with self._lock:
+                    pending = self._submit(frame)
+                    self._open_pipeline().wait_until_read()  # the source may refill this memory
+                yield pending
+        except Exception as error:
+
+            def fail(error: Exception = error) -> Detections:
+                raise error
+
+            yield fail  # in its turn, so that the frames before it keep their boxes
 
     def _collect(self, pending: Pending) -> Detections:
         with self._lock:

@@ -10,16 +10,14 @@ import msgspec
 import numpy as np
 
 from orbitrt.errors import EngineError, OrbitrtError
-from orbitrt.files import write_file
+from orbitrt.files import seal, unseal, write_file
 from orbitrt.runtime import golden
 from orbitrt.runtime.backends import Backend, BuildRequest, Route
-from orbitrt.runtime.bundle import ENGINES, Bundle, Variant, sha256
+from orbitrt.runtime.bundle import ENGINES, Bundle, Variant
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.pipeline import Settings
 
 log = logging.getLogger(__name__)
-
-_CHECKSUM_LENGTH = 64
 
 
 class EngineRecord(msgspec.Struct):
@@ -32,6 +30,13 @@ class EngineRecord(msgspec.Struct):
     layers: dict[str, int]
     accuracy: dict[str, Any] | None = None
     latency_ms: dict[str, float] | None = None
+
+    def describe(self) -> str:
+        layers = ", ".join(f"{count} {kind}" for kind, count in self.layers.items())
+        return (
+            f"route: {self.route.name}; golden frames pass, "
+            f"using {self.golden_error:.0%} of the tolerance{layers and f'; layers: {layers}'}"
+        )
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,6 @@ class EngineSlot:
             variant.precision,
             deep_frames=self.camera.deep,
             has_fp32_parts=self.bundle.manifest.camera.deep or variant.network.decodes_itself,
-            cache=self.path.parent,
         )
         for route in self.backend.routes(request):
             try:
@@ -94,8 +98,7 @@ class EngineSlot:
 
     def store(self, engine: Engine) -> None:
         """One file, so that it is replaced in one step: a checksum, a JSON line, the plan."""
-        body = b"\n" + msgspec.json.encode(engine.record) + b"\n" + engine.plan
-        write_file(self.path, sha256(body).encode() + body)
+        write_file(self.path, seal(msgspec.json.encode(engine.record) + b"\n" + engine.plan))
 
     def load(self, *, build_if_slow: bool = False) -> Engine:
         """The stored engine. A CPU engine that is missing or stale is built, in a second or two."""
@@ -123,12 +126,10 @@ class EngineSlot:
     def _read(self) -> Engine | None:
         if not self.path.exists():
             return None
-        content = self.path.read_bytes()
-        checksum, body = content[:_CHECKSUM_LENGTH], content[_CHECKSUM_LENGTH:]
-        if checksum != sha256(body).encode():
+        if (content := unseal(self.path.read_bytes())) is None:
             raise EngineError(
                 f"{self.path}: damaged, or not written by orbitrt (its checksum differs): "
                 f"run `orbitrt build {self.bundle.folder}`"
             )
-        _, record, plan = body.split(b"\n", 2)
+        record, _, plan = content.partition(b"\n")
         return Engine(msgspec.json.decode(record, type=EngineRecord), plan)

@@ -32,6 +32,9 @@ class Pipeline(Protocol):
     def submit(self, frame: Any) -> Callable[[], Detections]:
         """Start on a frame. The function returned waits for its boxes."""
 
+    def wait_until_read(self) -> None:
+        """Return once the last frame's memory may be overwritten."""
+
     def raw_outputs(self, frame: np.ndarray) -> Outputs:
         """Copies of the network's `boxes` and `scores`, without their batch axis."""
 
@@ -56,6 +59,9 @@ class CpuPipeline:
         found = self._settings.network.decode(*self._run(), self._settings.thresholds)
         letterbox.to_frame(found.xyxy)
         return lambda: found
+
+    def wait_until_read(self) -> None:
+        """`submit` has read it."""
 
     def raw_outputs(self, frame: np.ndarray) -> Outputs:
         self._preprocess(frame)

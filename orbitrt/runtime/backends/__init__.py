@@ -33,7 +33,6 @@ class BuildRequest:
     deep_frames: bool = False
     has_fp32_parts: bool = False
     """A deep camera's first convolution, or a decode inside the graph, must stay in FP32."""
-    cache: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,7 @@ class Backend(Protocol):
 
     def compile(self, graph: bytes, route: Route, request: BuildRequest) -> bytes:
         """Turn an ONNX graph into a plan for `open`."""
+        return graph
 
     def count_layers(self, plan: bytes, request: BuildRequest) -> dict[str, int]:
         """How many layers run in each precision, where the backend can tell."""

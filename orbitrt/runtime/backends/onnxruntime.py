@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime as ort
 
 from orbitrt.errors import EngineError, one_line
-from orbitrt.runtime.backends import Backend, BuildRequest, Route
+from orbitrt.runtime.backends import Backend
 from orbitrt.runtime.network import BOXES, INPUT, SCORES
 from orbitrt.runtime.pipeline import CpuPipeline, Outputs, Pipeline, Settings
 
@@ -44,9 +44,6 @@ class OnnxRuntime(Backend):
 
     def fingerprint(self) -> str:
         return f"ONNX Runtime {ort.__version__}, {platform.machine()} CPU"
-
-    def compile(self, graph: bytes, route: Route, request: BuildRequest) -> bytes:
-        return graph
 
     def open(self, plan: bytes, settings: Settings) -> Pipeline:
         session = create_session(plan, optimise=self._optimise, threads=settings.threads)

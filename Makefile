@@ -1,0 +1,77 @@
+PRECISION ?= int8
+OUT ?= build/$(PRECISION)
+PYTHON ?= python3
+VENV ?= .venv
+PEER_VENV ?= .venv-peer
+PEER_WEIGHTS ?= ../shared/peer/yolov8n-spark.pt
+PEER_DATA ?= $(or $(DATA),../shared/data/spark/data.yaml)
+PEER_IMGSZ ?= $(or $(IMGSZ),320 640)
+
+# On a Jetson the environment must see JetPack's TensorRT, and match its CUDA.
+L4T ?= $(shell sed -n '1s/^. R\([0-9]*\).*/\1/p' /etc/nv_tegra_release 2>/dev/null)
+ACCELERATOR ?= $(if $(L4T),$(if $(filter 36,$(L4T)),cuda12,cuda13),openvino)
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+# Recipes read paths from the environment, so that spaces and quotes in them stay text.
+export MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
+
+.PHONY: engine flight test lint bench-peer gpu-check test-aarch64 constraints
+
+engine: $(VENV)/.has-export
+	@test -n "$$MODEL" || { echo "error: give a detector: make engine MODEL=model.onnx DATA=data.yaml" >&2; exit 1; }
+	@$(BIN)/orbitrt export "$$MODEL" --precision "$$PRECISION" --out "$$OUT" \
+		$${DATA:+--data "$$DATA"} $${IMGSZ:+--imgsz "$$IMGSZ"} $(ARGS)
+
+flight: $(VENV)/.has-eval
+	$(BIN)/orbitrt doctor
+
+test: $(VENV)/.has-dev $(VENV)/.has-bindings
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/hadolint Dockerfile.jetson
+
+bench-peer: $(VENV)/.has-export $(PEER_VENV)/.has-peer
+	$(BIN)/orbitrt bench-peer "$$PEER_WEIGHTS" --data "$$PEER_DATA" \
+		--peer-python $(PEER_VENV)/bin/python $(addprefix --imgsz ,$(PEER_IMGSZ)) $(ARGS)
+
+# Installs nothing where the machine's own Python has what it needs.
+gpu-check:
+	@python=$(PYTHON); \
+	$$python -c 'import torch, cuda.bindings, cv2, onnx, onnxruntime, pytest' 2>/dev/null \
+		|| { $(MAKE) $(VENV)/.has-dev && python=$(BIN)/python; }; \
+	$$python -m tests.gpu.check
+
+test-aarch64: $(VENV)/.has-dev
+	$(BIN)/pytest -m aarch64 tests/aarch64 $(ARGS)
+
+constraints: $(VENV)/.has-dev
+	echo "torch==2.13.0; platform_machine != 'aarch64'" \
+		| $(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.10 \
+			--constraint - --no-header --no-annotate \
+		| grep -vE '^(cuda-|nvidia-(cu|n)|triton)' > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(if $(L4T),--system-site-packages) $(VENV)
+
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$*,$(ACCELERATOR)]'
+	touch $@
+
+# The real bindings of every supported version, against which the tests check each call.
+$(VENV)/.has-bindings: tests/bindings.txt | $(BIN)/python
+	rm -rf $(VENV)/bindings
+	grep -v '^#' $< | while read -r folder packages; do \
+		$(BIN)/python -m pip install --quiet --no-deps --target $(VENV)/bindings/$$folder $$packages || exit; \
+	done
+	touch $@
+
+$(PEER_VENV)/.has-peer: orbitrt/benchmarks/peer-requirements.txt
+	$(PYTHON) -m venv $(PEER_VENV)
+	$(PEER_VENV)/bin/python -m pip install --quiet --requirement $<
+	touch $@

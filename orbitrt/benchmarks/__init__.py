@@ -1,0 +1,1 @@
+"""Measurements of this runtime, beside those of its peers."""

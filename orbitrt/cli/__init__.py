@@ -1,0 +1,64 @@
+"""The command line. Commands import what they need when they run, so that help is instant."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+
+import typer
+
+from orbitrt.cli import bench_peer, build, detect, doctor, evaluate, export, selftest
+from orbitrt.errors import OrbitrtError, one_line
+
+app = typer.Typer(
+    help="Build, check and run spacecraft and debris detectors for the Jetson Orin Nano.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(export.export)
+app.command()(build.build)
+app.command()(detect.detect)
+app.command("eval")(evaluate.evaluate)
+app.command()(doctor.doctor)
+app.command()(selftest.selftest)
+app.command()(bench_peer.bench_peer)
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar swaps sys.stderr to print above itself.
+        prefix = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def run(command: typer.Typer) -> None:
+    """Run a command so that a user's mistake, a full disk or Ctrl-C ends in one line."""
+    log = logging.getLogger("orbitrt")
+    log.handlers, log.propagate = [_StandardError()], False
+    log.setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", "Image size")  # Pillow's limit is below ours
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+
+    def interrupt(number: int, _: object) -> None:
+        log.error("interrupted: nothing was left half-written")
+        sys.exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+    try:
+        command()
+    except OrbitrtError as error:
+        log.error("%s", one_line(error))
+        sys.exit(1)
+    except OSError as error:
+        log.error("%s: %s", error.filename or "standard output", error.strerror)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would fail again, flushing it
+        sys.exit(1)
+
+
+def main() -> None:
+    run(app)

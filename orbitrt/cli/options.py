@@ -1,0 +1,38 @@
+"""Options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orbitrt.errors import OrbitrtError
+
+MAX_INPUT_SIDE = 8192
+
+Bundle = Annotated[Path, Argument(metavar="BUNDLE", help="A folder written by `orbitrt export`.")]
+Backend = Annotated[
+    str, Option(help="auto (the fastest here), tensorrt, onnxruntime-cuda, openvino, onnxruntime.")
+]
+Variant = Annotated[str | None, Option(help="A variant's name or precision, if not the default.")]
+DATA_HELP = "data.yaml, a COCO .json file, or a folder of images with or without labels."
+Data = Annotated[Path | None, Option(help=DATA_HELP)]
+Agnostic = Annotated[bool, Option("--agnostic", help="Score boxes without their classes.")]
+Conf = Annotated[float, Option(help="The working threshold: the score that a box must pass.")]
+Iou = Annotated[float, Option(help="NMS drops a box that overlaps a better one by more.")]
+Tile = Annotated[bool, Option("--tile", help="Slice large frames, to find small objects.")]
+BitDepth = Annotated[int | None, Option(help="Bits in use in 16-bit frames, such as 12.")]
+PixelFormat = Annotated[
+    str | None,
+    Option(help="For raw frames: bayer_rggb, bayer_bggr, bayer_grbg, bayer_gbrg, nv12, yuyv."),
+]
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)(?:\s*[x,]\s*(\d+))?", text.strip().lower())
+    size = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not all(32 <= side <= MAX_INPUT_SIDE for side in size):
+        raise OrbitrtError(
+            f"--imgsz is {text!r}: give HEIGHTxWIDTH from 32 to {MAX_INPUT_SIDE}, such as 384x640"
+        )
+    return size
