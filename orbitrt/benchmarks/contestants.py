@@ -75,7 +75,10 @@ def export_peer(
     formats: dict[str, tuple[str, dict[str, Any]]] = {
         "ONNX": ("exported.onnx", {"format": "onnx"}),
         "OpenVINO": ("fp32_openvino_model", {"format": "openvino"}),
-        "OpenVINO INT8": ("int8_openvino_model", {"format": "openvino", "quantize": 8, "data": config}),
+        "OpenVINO INT8": (
+            "int8_openvino_model",
+            {"format": "openvino", "quantize": 8, "data": config},
+        ),
     }
     contestants = [Contestant("Ultralytics PyTorch", python, checkpoint)]
     for name, (file, options) in formats.items():

@@ -38,7 +38,9 @@ class Race:
         self._dataset, self._size, self._folder = dataset, size, folder
         self._images = [sample.image for sample in dataset.val[:_FRAMES]]
 
-    def _start(self, stack: ExitStack, contestant: Contestant, conf: float = Thresholds.conf) -> Ask:
+    def _start(
+        self, stack: ExitStack, contestant: Contestant, conf: float = Thresholds.conf
+    ) -> Ask:
         ask = stack.enter_context(worker(contestant.python, self._folder))
         ask("load", contestant.model, contestant.variant, self._size, conf)
         return ask
@@ -49,7 +51,9 @@ class Race:
         xyxy, scores, classes = map(np.array, ask("detect", image))
         return Detections(xyxy.reshape(-1, 4), scores, classes.astype(int))
 
-    def speed_and_memory(self, contestants: Sequence[Contestant], rounds: int) -> list[dict[str, Any]]:
+    def speed_and_memory(
+        self, contestants: Sequence[Contestant], rounds: int
+    ) -> list[dict[str, Any]]:
         def turn(ask: Ask) -> list[float]:
             time.sleep(_SETTLE_SECONDS)
             return ask("time")
@@ -58,7 +62,9 @@ class Race:
             workers = {c.name: self._start(stack, c) for c in contestants}
             for ask in workers.values():
                 ask("hold", self._images)
-            timings = take_turns({name: partial(turn, ask) for name, ask in workers.items()}, rounds)
+            timings = take_turns(
+                {name: partial(turn, ask) for name, ask in workers.items()}, rounds
+            )
             return [
                 {"name": name, "p50_ms": t.p50_ms, "p99_ms": t.p99_ms, "peak_mb": peak}
                 for name, t in timings.items()
@@ -101,7 +107,8 @@ def describe(report: dict[str, Any]) -> str:
     return "\n".join(
         [
             f"Input {report['input']}; measured on {report['cores']} cores, {report['machine']}\n",
-            "| | p50 ms | p99 ms | Peak MB | First result s | mAP50-95 |\n|---|---|---|---|---|---|",
+            "| | p50 ms | p99 ms | Peak MB | First result s | mAP50-95 |",
+            "|---|---|---|---|---|---|",
             *(
                 f"| {r['name']} | {r['p50_ms']:.2f} | {r['p99_ms']:.2f} | {r['peak_mb']:.0f} "
                 f"| {r['cold_start_s']:.2f} | {r['map50_95']:.1f} |"

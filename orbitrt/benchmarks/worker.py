@@ -16,7 +16,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-Predict = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+Predict = Callable[[Any], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 def _ultralytics(model: str, size: list[int], conf: float) -> Predict:
@@ -54,7 +54,9 @@ class Worker:
         shutil.move(YOLO(weights).export(**options), to)
 
     def load(self, model: str, variant: str | None, size: list[int], conf: float) -> None:
-        self.predict = _orbitrt(model, variant, conf) if variant else _ultralytics(model, size, conf)
+        self.predict = (
+            _orbitrt(model, variant, conf) if variant else _ultralytics(model, size, conf)
+        )
 
     def hold(self, images: list[str]) -> None:
         self.frames = [cv2.imread(image) for image in images]

@@ -72,7 +72,7 @@ class Verdict:
         return max(check.used for check in self.checks)
 
     def forecast(self, images: int) -> float:
-        """The share of the limits that other images, this many, would stay within 19 times in 20."""
+        """The share of the limits that this many other images would keep to, 19 times in 20."""
         spread = 1.645 * math.sqrt(self.record["engine"]["images"] / images)
         return max(
             replace(check, loss=max(check.loss or 0, 0) + spread * check.noise).used

@@ -34,7 +34,9 @@ def disagreement(reference: Sequence[Result], results: Sequence[Result]) -> floa
     for first, second in zip(reference, results, strict=False):
         for ours, theirs in ((first.found, second.found), (second.found, first.found)):
             ours = ours[ours.scores > _WORTH_COMPARING]
-            overlap = iou(ours.xyxy[:, None], theirs.xyxy) * (ours.classes[:, None] == theirs.classes)
+            overlap = iou(ours.xyxy[:, None], theirs.xyxy) * (
+                ours.classes[:, None] == theirs.classes
+            )
             distance = 1 - overlap + np.abs(ours.scores[:, None] - theirs.scores)
             total += float(ours.scores @ distance.min(axis=1, initial=1))
             weight += float(ours.scores.sum())
@@ -84,5 +86,7 @@ def search(
         if passing and (forecast <= 1 or in_float >= _MOST_FLOAT_FOR_MARGIN * groups):
             break
     if not passing:
-        verdict.require_pass("Even the most careful INT8 mix", "export as fp16, or raise --max-drop")
+        verdict.require_pass(
+            "Even the most careful INT8 mix", "export as fp16, or raise --max-drop"
+        )
     return min(passing, key=lambda pair: pair[0])[1]

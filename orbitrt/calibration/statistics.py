@@ -77,7 +77,9 @@ def observe(
         for name in means:
             means[name] = means[name] + values[name].mean(axis=(0, 2, 3)) / len(images)
         for group in groups:
-            peaks[group] = max([peaks[group], *(float(abs(values[n]).max()) for n in group.tensors)])
+            peaks[group] = max(
+                [peaks[group], *(float(abs(values[n]).max()) for n in group.tensors)]
+            )
 
     # The first values that a calibrator sees fix its bins, so those are the group's peak.
     histograms = {group: HistogramCalibrator() for group in groups if group.tensors}

@@ -15,7 +15,11 @@ IR_VERSION = 9
 
 
 def append(
-    graph: gs.Graph, op: str, inputs: Sequence[Any], dtype: DTypeLike = np.float32, **attributes: Any
+    graph: gs.Graph,
+    op: str,
+    inputs: Sequence[Any],
+    dtype: DTypeLike = np.float32,
+    **attributes: Any,
 ) -> gs.Variable:
     """Add a node and return its output. Inputs that are not tensors become constants."""
     name = f"{inputs[0].name if isinstance(inputs[0], gs.Tensor) else ''}/{op}_{len(graph.nodes)}"

@@ -39,7 +39,7 @@ def run(command: typer.Typer) -> None:
     log = logging.getLogger("orbitrt")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
-    warnings.filterwarnings("ignore", "Image size")  # Pillow's limit is below ours
+    warnings.filterwarnings("ignore", module="PIL")  # we report a bad image ourselves
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 

@@ -8,7 +8,9 @@ from orbitrt.errors import needs_extra
 
 
 def bench_peer(
-    weights: Annotated[Path, Argument(metavar="WEIGHTS", help="An Ultralytics .pt that you trust.")],
+    weights: Annotated[
+        Path, Argument(metavar="WEIGHTS", help="An Ultralytics .pt that you trust.")
+    ],
     data: Annotated[Path, Option(help="A labelled dataset.")],
     peer_python: Annotated[Path, Option(help="The Python of Ultralytics' own environment.")],
     imgsz: Annotated[list[str], Option(metavar="HxW", help="May be given several times.")],
@@ -21,4 +23,6 @@ def bench_peer(
         from orbitrt.benchmarks import peer
 
     for size in sizes:
-        print(peer.describe(peer.compare(peer_python, weights, data, size, rounds, out)), flush=True)
+        print(
+            peer.describe(peer.compare(peer_python, weights, data, size, rounds, out)), flush=True
+        )

@@ -12,10 +12,14 @@ log = logging.getLogger(__name__)
 
 def export(
     model: Annotated[Path, Argument(metavar="MODEL", help="A detector in ONNX.")],
-    out: Annotated[Path | None, Option(help="The bundle's folder. [default: build/PRECISION]")] = None,
+    out: Annotated[
+        Path | None, Option(help="The bundle's folder. [default: build/PRECISION]")
+    ] = None,
     precision: Annotated[Literal["fp32", "fp16", "int8"], Option(case_sensitive=False)] = "int8",
     data: options.Data = None,
-    imgsz: Annotated[str | None, Option(metavar="HxW", help="An input that fits the camera.")] = None,
+    imgsz: Annotated[
+        str | None, Option(metavar="HxW", help="An input that fits the camera.")
+    ] = None,
     max_drop: Annotated[float, Option(help="Points of mAP50-95 that may be lost.")] = 1.0,
     max_recall_drop: Annotated[float, Option(help="Points of recall that may be lost.")] = 2.0,
     conf: options.Conf = 0.25,
@@ -28,7 +32,9 @@ def export(
     black_level: Annotated[int, Option(help="The count of a dark pixel, above 8 bits.")] = 0,
     gamma: Annotated[float, Option(help="Tone curve above 8 bits: light ** (1 / gamma).")] = 1.0,
     pixel_format: options.PixelFormat = None,
-    names: Annotated[str | None, Option(help="Class names with commas, if the file has none.")] = None,
+    names: Annotated[
+        str | None, Option(help="Class names with commas, if the file has none.")
+    ] = None,
     layout: Annotated[
         Literal["raw", "yolov5", "final", "best-class"] | None,
         Option(help="The output's layout, if the file does not show it."),

@@ -12,7 +12,9 @@ log = logging.getLogger(__name__)
 
 def selftest(
     bundle: options.Bundle = Path("build/int8"),
-    backend: Annotated[str, Option(help="Never auto: a board must not pass on its CPU.")] = "tensorrt",
+    backend: Annotated[
+        str, Option(help="Never auto: a board must not pass on its CPU.")
+    ] = "tensorrt",
     out: Annotated[Path | None, Option(help="The result. [default: selftest-TIME.json]")] = None,
 ) -> None:
     """Accept a board: kernels against the CPU, an engine in each precision, and graph replay."""

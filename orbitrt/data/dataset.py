@@ -84,7 +84,9 @@ def _by_split(folder: Path, paths: Sequence[Path]) -> dict[str | None, list[Path
 
 def _only(folder: Path, files: Sequence[Path]) -> Path:
     if len(files) > 1:
-        raise OrbitrtError(f"{folder}: it holds {_brief([f.name for f in files])}: name one of them")
+        raise OrbitrtError(
+            f"{folder}: it holds {_brief([f.name for f in files])}: name one of them"
+        )
     return files[0]
 
 

@@ -119,7 +119,9 @@ class Scores:
 
     @cached_property
     def _sides(self) -> np.ndarray:
-        return np.sqrt(np.concatenate([area(truth.xyxy[~truth.ignored]) for _, truth in self.pairs]))
+        return np.sqrt(
+            np.concatenate([area(truth.xyxy[~truth.ignored]) for _, truth in self.pairs])
+        )
 
     def boxes(self, size: str | None = None) -> int:
         low, high = SIZES[size] if size else (0, np.inf)

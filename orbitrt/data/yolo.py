@@ -89,7 +89,9 @@ def _locate(entry: str, root: str, config: Path) -> Path:
     tried = [folder / base / relative, folder / relative]
     if relative.parts[:1] in (("..",), (folder.name,)):
         # Roboflow's "../train" means the folder beside data.yaml, so that is tried first.
-        tried.insert(0 if relative.parts[0] == ".." and not root else 2, folder.joinpath(*relative.parts[1:]))
+        tried.insert(
+            0 if relative.parts[0] == ".." and not root else 2, folder.joinpath(*relative.parts[1:])
+        )
     for path in tried:
         if path.exists():
             return path

@@ -11,9 +11,9 @@ import numpy as np
 
 from orbitrt.calibration.gate import Gate, Limits
 from orbitrt.data.dataset import load_dataset
-from orbitrt.export.building import build_engine
 from orbitrt.data.samples import Sample
 from orbitrt.data.scoring import SCORING, Result, detect_all
+from orbitrt.export.building import build_engine
 from orbitrt.runtime.backends import Backend, choose_backend
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.engines import Engine, EngineSlot

@@ -16,7 +16,9 @@ Levels = Sequence[gs.Tensor]
 def last_convolutions(graph: gs.Graph) -> list[gs.Tensor]:
     """The outputs of the head's last convolutions that have a known shape, finest first."""
     outputs = [node.outputs[0] for node in tail(graph) if is_layer(node)]
-    if not all(len(t.shape or ()) == 4 and all(isinstance(n, int) for n in t.shape) for t in outputs):
+    if not all(
+        len(t.shape or ()) == 4 and all(isinstance(n, int) for n in t.shape) for t in outputs
+    ):
         return []
     return sorted(outputs, key=lambda tensor: -tensor.shape[2])
 
@@ -48,7 +50,10 @@ def _is_computed(table: np.ndarray, columns: slice, probed: Mapping[str, np.ndar
     """Whether the graph makes this [cells, n] table, alone or as these columns of a wider one."""
     tensors = (value[0] for value in probed.values() if value.ndim == 3 and len(value))
     views = (view[:, columns] for tensor in tensors for view in (tensor, tensor.T))
-    return any(v.shape == table.shape and np.allclose(v, table, 1e-3, 1e-6 + 1e-5 * table.max()) for v in views)
+    return any(
+        v.shape == table.shape and np.allclose(v, table, 1e-3, 1e-6 + 1e-5 * table.max())
+        for v in views
+    )
 
 
 def find_head(
@@ -63,7 +68,8 @@ def find_head(
         chances = network.probabilities(by_cell(scores, probed))
         # Scores that are reweighted after the sigmoid would not survive the cut.
         reaches_output = "NonMaxSuppression" in operators or any(
-            np.isclose(probed[output.name], chances.max(), 1e-4, 1e-6).any() for output in graph.outputs
+            np.isclose(probed[output.name], chances.max(), 1e-4, 1e-6).any()
+            for output in graph.outputs
         )
         if (
             reaches_output

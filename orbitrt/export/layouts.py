@@ -53,7 +53,9 @@ def identify(
         "raw": not selects and classes is not None,
         "yolov5": not selects and has_anchors,
     }
-    proven = [layout for layout, holds in evidence.items() if holds and _fits(layout, shape, classes)]
+    proven = [
+        layout for layout, holds in evidence.items() if holds and _fits(layout, shape, classes)
+    ]
     if len(proven) != 1:
         raise OrbitrtError(
             f"the layout of its output {list(shape)} is ambiguous: "

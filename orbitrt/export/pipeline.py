@@ -30,8 +30,14 @@ from orbitrt.progress import track
 from orbitrt.runtime import golden
 from orbitrt.runtime.backends import Backend, BuildRequest, choose_backend
 from orbitrt.runtime.backends.onnxruntime import OnnxRuntime
-from orbitrt.runtime.bundle import FORMAT_VERSION, Bundle, Graph, Manifest, Variant
-from orbitrt.runtime.bundle import require_replaceable
+from orbitrt.runtime.bundle import (
+    FORMAT_VERSION,
+    Bundle,
+    Graph,
+    Manifest,
+    Variant,
+    require_replaceable,
+)
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.engines import EngineSlot
 from orbitrt.runtime.frames import naming, read_image
@@ -111,7 +117,9 @@ def _quantize(
         "method": plan.method,
         "images": count,
         "int8_layers": sum(len(group.convolutions) for group in plan.ranges),
-        "float_layers": [n for group in groups if group not in plan.ranges for n in group.convolutions],
+        "float_layers": [
+            n for group in groups if group not in plan.ranges for n in group.convolutions
+        ],
     }
 
 
@@ -141,7 +149,9 @@ def _write_variants(
     network, camera = master.network, replace(options.camera, pixel_format="image")
 
     def reference_outputs(graph: bytes) -> list[Outputs]:
-        with closing(OnnxRuntime(optimise=False).open(graph, Settings(network, camera))) as pipeline:
+        with closing(
+            OnnxRuntime(optimise=False).open(graph, Settings(network, camera))
+        ) as pipeline:
             return [pipeline.raw_outputs(frame) for frame in frames]
 
     fp32 = reference_outputs(graphs.derive(master, "gpu", "fp32", camera))
@@ -149,9 +159,13 @@ def _write_variants(
     for precision in track(_PRECISIONS[_PRECISIONS.index(options.precision) :], "writing graphs"):
         name, by_content, by_role = f"{precision}-{network.height}x{network.width}", {}, {}
         for role in graphs.roles(precision, camera):
-            graph = graphs.derive(master, role, precision, camera, plan if precision == "int8" else None)
+            graph = graphs.derive(
+                master, role, precision, camera, plan if precision == "int8" else None
+            )
             if graph not in by_content:
-                entry = by_content[graph] = Graph(f"{name}/{role}.onnx", f"golden/{name}.{role}.npz")
+                entry = by_content[graph] = Graph(
+                    f"{name}/{role}.onnx", f"golden/{name}.{role}.npz"
+                )
                 files[entry.file] = graph
                 outputs = reference_outputs(graph)
                 files[entry.golden_outputs] = golden.record(network, precision, outputs, fp32)
@@ -186,7 +200,8 @@ def export(model: Path, out: Path, options: ExportOptions) -> Bundle:
         )
 
     plan = calibration = gate = None
-    scorer = Scorer(network, camera, dataset and dataset.class_map(names, options.agnostic))
+    class_map = dataset.class_map(names, options.agnostic) if dataset else None
+    scorer = Scorer(network, camera, class_map)
     if dataset is None:
         log.warning("no --data, so accuracy is NOT CHECKED; only golden frames are")
     else:
@@ -196,7 +211,9 @@ def export(model: Path, out: Path, options: ExportOptions) -> Bundle:
         if options.precision == "int8":
             plan, calibration = _quantize(trials, dataset, options)
 
-    variants, files = _write_variants(master, options, plan, _golden_frames(master, camera, dataset))
+    variants, files = _write_variants(
+        master, options, plan, _golden_frames(master, camera, dataset)
+    )
     variants[0].calibration = calibration
     manifest = Manifest(
         format_version=FORMAT_VERSION,

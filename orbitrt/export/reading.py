@@ -12,7 +12,7 @@ import onnxslim
 from google.protobuf.message import DecodeError
 
 from orbitrt.calibration.qdq import LEVELS
-from orbitrt.calibration.surgery import reroute, to_model, with_shapes
+from orbitrt.calibration.surgery import producer, reroute, to_model, with_shapes
 from orbitrt.errors import OrbitrtError, one_line
 from orbitrt.runtime.network import INPUT
 
@@ -84,21 +84,28 @@ def _lift_qdq(graph: gs.Graph) -> dict[str, float]:
     if any(node.op.startswith(_INTEGER_OPS) for node in graph.nodes):
         raise unusable
     ranges = {}
-    if any(node.op == "DequantizeLinear" for node in graph.nodes):
-        graph.fold_constants(should_exclude_node=lambda node: node.op.endswith("uantizeLinear"))
-    for node in [node for node in graph.nodes if node.op == "DequantizeLinear"]:
-        source, *parameters = node.inputs
+    dequantizers = [node for node in graph.nodes if node.op == "DequantizeLinear"]
+    if dequantizers:
+        graph.fold_constants()  # scales may come through Constant and Identity nodes
+    for node in dequantizers:
+        levels, *parameters = node.inputs
         if len(parameters) < 2 or not all(isinstance(p, gs.Constant) for p in parameters):
             raise unusable
         scale, zero = (parameter.values for parameter in parameters)
         if zero.any() or zero.dtype not in (np.int8, np.int32):
             raise unusable
-        if source.inputs and isinstance(original := source.inputs[0].inputs[0], gs.Variable):
-            ranges[original.name] = float(scale.max()) * LEVELS
-            reroute(node.outputs[0].outputs, node.outputs[0], original)
-    if ranges:
-        # The pairs that are left hold weights, or make the output.
-        graph.cleanup().fold_constants(should_exclude_node=lambda node: False)
+        quantizer = producer(levels)
+        if quantizer is not None and quantizer.op != "QuantizeLinear":
+            raise unusable
+        source = levels if quantizer is None else quantizer.inputs[0]
+        if isinstance(source, gs.Constant):
+            values, axis = source.values, node.attrs.get("axis", 1) % source.values.ndim
+            scale = scale.reshape(-1, *[1] * (values.ndim - axis - 1))
+            values = values if quantizer is None else np.round(values / scale).clip(-128, LEVELS)
+            source = gs.Constant(f"{node.outputs[0].name}/rounded", np.float32(values * scale))
+        else:
+            ranges[source.name] = float(scale.max()) * LEVELS
+        reroute(node.outputs[0].outputs, node.outputs[0], source)
     return ranges
 
 

@@ -55,7 +55,9 @@ def resize(graph: gs.Graph, size: tuple[int, int], strides: tuple[int, ...]) -> 
     old, new = np.array(frame.shape[2:]), np.array(size)
     mend = f"export the model again at {size[0]}x{size[1]}, or with dynamic shapes"
     if not strides:
-        raise OrbitrtError(f"its decode is fixed to {old[0]}x{old[1]} and is not recognised: {mend}")
+        raise OrbitrtError(
+            f"its decode is fixed to {old[0]}x{old[1]} and is not recognised: {mend}"
+        )
     if (new % max(strides)).any():
         raise OrbitrtError(f"--imgsz must be in multiples of its stride, {max(strides)}")
     head = {node.name for node in tail(graph)}

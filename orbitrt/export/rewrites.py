@@ -31,7 +31,9 @@ def split_convolutions(graph: gs.Graph) -> None:
 
     It saves a copy, and TensorRT on Orin fails on a dequantize that follows a slice.
     """
-    for split in [node for node in graph.nodes if node.op == "Split" and node.attrs.get("axis") == 1]:
+    for split in [
+        node for node in graph.nodes if node.op == "Split" and node.attrs.get("axis") == 1
+    ]:
         chain = _activation_chain(split.inputs[0])
         if chain is None or chain[0].attrs.get("group", 1) != 1:
             continue
@@ -47,7 +49,9 @@ def split_convolutions(graph: gs.Graph) -> None:
                 output = node.outputs[0].name
                 copies.setdefault(output, gs.Variable(f"{output}.{index}", np.float32))
                 inputs = [copies.get(tensor.name, tensor) for tensor in node.inputs]
-                copy = gs.Node(node.op, f"{node.name}.{index}", node.attrs, inputs, [copies[output]])
+                copy = gs.Node(
+                    node.op, f"{node.name}.{index}", node.attrs, inputs, [copies[output]]
+                )
                 graph.nodes.append(copy)
                 if node is chain[0]:
                     for position in range(1, len(inputs)):

@@ -99,7 +99,9 @@ def read_board(root: Path = Path("/")) -> Board | None:
     return Board(
         model=model or None,
         l4t=l4t,
-        jetpack=next((v for key, v in _JETPACK_OF_L4T.items() if (l4t or "").startswith(key)), None),
+        jetpack=next(
+            (v for key, v in _JETPACK_OF_L4T.items() if (l4t or "").startswith(key)), None
+        ),
         power_mode=modes.get(active[1]) if active else None,
         power_modes=list(modes.values()),
         clocks=clocks,

@@ -57,7 +57,9 @@ def _check_replay(slot: EngineSlot, plan: bytes) -> str:
 
     with closing(slot.backend.open(plan, Settings(slot.variant.network, camera))) as run:
         timing = time_interleaved({"": lambda: run.submit(golden[0])()}, rounds=1)[""]
-    return f"{3 * len(frames)} changing frames agree; frame to boxes {timing.p50_ms:.2f} ms, measured"
+    return (
+        f"{3 * len(frames)} changing frames agree; frame to boxes {timing.p50_ms:.2f} ms, measured"
+    )
 
 
 def _checks(bundle: Bundle, backend: Backend) -> Iterator[tuple[str, Callable[[], str]]]:

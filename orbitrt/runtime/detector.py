@@ -144,7 +144,7 @@ class Detector:
         if not self._tile:
             return pipeline.submit(frame)
         image, network = self.camera.develop(frame), self.variant.network
-        tiles = plan_tiles(*image.shape[:2], network.height, network.width)
+        tiles = plan_tiles(image.shape[0], image.shape[1], network.height, network.width)
         overview = pipeline.submit(image)
         if not len(tiles):
             return overview

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from orbitrt.files import write_file
-from orbitrt.runtime.frames import DRAWN_SUFFIX, VIDEO_SUFFIXES, Frame
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.detections import Detections
+from orbitrt.runtime.frames import DRAWN_SUFFIX, VIDEO_SUFFIXES, Frame
 
 _COLOURS = [(80, 220, 60), (40, 170, 255), (255, 180, 60), (220, 100, 255), (80, 240, 240)]
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from orbitrt.errors import FrameError, one_line
 from orbitrt.runtime.camera import MAX_PIXELS, check_size
@@ -26,6 +26,7 @@ VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts"
 DRAWN_SUFFIX = ".boxes.jpg"
 # Other containers only estimate their number of frames.
 _COUNTED_VIDEO_SUFFIXES = {".avi"}
+_OTHER_DEEP_TAGS = {b"RGB0", b"BGR0", b"0RGB", b"0BGR", b"RBA@", b"BRA@", b"@RBA", b"@BRA", b"P010"}
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
 # Unlike IMREAD_UNCHANGED, these flags keep the depth and also apply the EXIF rotation.
 _DECODE_FLAGS = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
@@ -61,7 +62,7 @@ def _count_pages(encoded: bytes) -> int:
             return pages
     except Image.DecompressionBombError as error:
         raise FrameError(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise FrameError(f"not a readable image ({', '.join(_PILLOW_FORMATS)})") from error
     except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
         raise FrameError(f"the image is damaged: {one_line(error)}") from error
@@ -87,11 +88,11 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def _keep_video_depth(video: cv2.VideoCapture) -> None:
-    # FFmpeg's tags for deep formats hold the number of bits in their last byte, or their first.
+    # Most of FFmpeg's tags for deep formats hold the number of bits in their first or last byte.
     tag = (int(video.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) & 0xFFFFFFFF).to_bytes(4, "little")
     if tag in (b"Y800", b"Y1\x00\x10"):
         video.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-    elif {tag[0], tag[3]} & {9, 10, 12, 14, 16, 48, 64}:
+    elif {tag[0], tag[3]} & {9, 10, 12, 14, 16} or tag in _OTHER_DEEP_TAGS:
         raise FrameError(
             "OpenCV would cut this deep video to 8 bits: "
             "convert it to gray16le, or to 16-bit PNG frames"
@@ -112,7 +113,9 @@ def _read_video(path: Path) -> Iterator[np.ndarray]:
         for count in itertools.count():
             was_read, pixels = video.read()
             if not was_read:
-                if not count or (count < promised and path.suffix.lower() in _COUNTED_VIDEO_SUFFIXES):
+                if not count or (
+                    count < promised and path.suffix.lower() in _COUNTED_VIDEO_SUFFIXES
+                ):
                     raise FrameError(f"the video ends after {count} of its {promised} frames")
                 return
             yield pixels

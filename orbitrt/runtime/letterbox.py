@@ -85,5 +85,5 @@ class Preprocessor:
         if not takes_bytes:
             curve = _BYTE_CURVE if image.dtype == np.uint8 else self._camera.tone_curve
             for plane, counts in zip(self.tensor[0], cv2.split(image)[::-1], strict=True):
-                plane[rows, columns] = curve.take(counts)
+                plane[rows, columns] = curve.take(counts)  # type: ignore[arg-type]
         return box

@@ -102,7 +102,7 @@ class Network:
         if not has_area.all():
             if np.isnan(xyxy).any():
                 raise EngineError(IMPOSSIBLE_OUTPUT)
-            found = found[has_area.all(axis=1)]
+            found = found[has_area[:, 0] & has_area[:, 1]]
         if self.needs_nms:
             found = suppress(found, thresholds)
         if len(values) <= MAX_CANDIDATES and len(found) <= thresholds.max_detections:

@@ -13,6 +13,7 @@ OVERLAP = 0.2
 _SEAM_PIXELS = 3
 _SAME_OBJECT_IOU = 0.5
 _PIECE_INSIDE = 0.7
+_PIECES_ARE_ALL_OF_IT = 0.8
 
 
 def plan_tiles(frame_height: int, frame_width: int, height: int, width: int) -> np.ndarray:
@@ -40,11 +41,11 @@ def _group_across_seams(tiles: np.ndarray, parts: Sequence[Detections]) -> np.nd
         return box
 
     occupied = np.flatnonzero(np.diff(starts))
-    for position, first in enumerate(occupied):
+    for position, first in enumerate(occupied.tolist()):
         later = occupied[position + 1 :]
         strips = intersect(tiles[first], tiles[later])
         overlapping = area(strips) > 0
-        for second, strip in zip(later[overlapping], strips[overlapping], strict=True):
+        for second, strip in zip(later[overlapping].tolist(), strips[overlapping], strict=True):
             a, b = parts[first], parts[second]
             agreement = iou(intersect(a.xyxy, strip)[:, None], intersect(b.xyxy, strip))
             agreement *= a.classes[:, None] == b.classes
@@ -80,11 +81,12 @@ def merge_tiles(
     superseded, is_new = np.zeros(len(objects), bool), np.zeros(len(in_overview), bool)
     for index, box in enumerate(in_overview.xyxy):
         alike = objects.classes == in_overview.classes[index]
-        whole = objects.xyxy[alike & ~partial]
+        whole, overlap = alike & ~partial, iou(box, objects.xyxy) * alike
         # The overview is coarse: its box for a small object is loose, and may span two.
-        seen_in_tiles = share_inside(box, whole).sum() > _SAME_OBJECT_IOU or (
-            iou(box, whole) > _SAME_OBJECT_IOU / 2
-        ).any()
+        seen_in_tiles = (
+            share_inside(box, objects.xyxy[whole]).sum() > _SAME_OBJECT_IOU
+            or (overlap > np.where(partial, _PIECES_ARE_ALL_OF_IT, _SAME_OBJECT_IOU / 2)).any()
+        )
         if not seen_in_tiles:
             is_new[index] = True
             superseded |= alike & partial & (share_inside(objects.xyxy, box) > _PIECE_INSIDE)

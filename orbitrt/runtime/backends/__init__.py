@@ -87,7 +87,9 @@ def choose_backend(name: str = "auto", *, cpu_only: bool = False) -> Backend:
             try:
                 return load_backend(candidate)
             except OrbitrtError as error:
-                log.warning("%s is installed but cannot run, so it is skipped: %s", candidate, error)
+                log.warning(
+                    "%s is installed but cannot run, so it is skipped: %s", candidate, error
+                )
     return load_backend("onnxruntime")
 
 

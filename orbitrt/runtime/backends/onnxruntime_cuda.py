@@ -58,7 +58,9 @@ class OnnxRuntimeCuda(Backend):
 
     def __init__(self) -> None:
         if _PROVIDER not in ort.get_available_providers():
-            raise OrbitrtError("this ONNX Runtime has no CUDA: install onnxruntime-gpu in its place")
+            raise OrbitrtError(
+                "this ONNX Runtime has no CUDA: install onnxruntime-gpu in its place"
+            )
         self._device = Device()
 
     def fingerprint(self) -> str:

@@ -41,7 +41,9 @@ class _ErrorLog(trt.ILogger):  # type: ignore[misc]
 
     def failure(self, what: str) -> EngineError:
         errors, self._errors = self._errors, []
-        return EngineError(" ".join(f"TensorRT {what}: {'; '.join(errors) or 'no reason given'}".split()))
+        return EngineError(
+            " ".join(f"TensorRT {what}: {'; '.join(errors) or 'no reason given'}".split())
+        )
 
 
 # TensorRT keeps the first logger that it is given for the life of the process.
@@ -102,7 +104,9 @@ def layer_kind(layer: dict[str, Any]) -> str:
         return "reformat"
     tensors = layer.get("Inputs", [])
     formats = " ".join(str(v) for tensor in tensors for key, v in tensor.items() if key != "Name")
-    matches = (kind for kind, words in _PRECISION_WORDS.items() if re.search(words, formats.lower()))
+    matches = (
+        kind for kind, words in _PRECISION_WORDS.items() if re.search(words, formats.lower())
+    )
     return next(matches, "other")
 
 

@@ -56,7 +56,9 @@ def _random_frames(camera: Camera, rng: np.random.Generator) -> Iterator[np.ndar
         height, width = rng.integers(4, longest, 2) & (~1 if is_yuv else ~0)
         height = height * 3 // 2 if camera.pixel_format == "nv12" else height
         shape = (height, width + 5, *((2,) if camera.pixel_format == "yuyv" else channels))
-        padded = rng.integers(0, camera.white_level + 1, shape, np.uint16 if camera.deep else np.uint8)
+        padded = rng.integers(
+            0, camera.white_level + 1, shape, np.uint16 if camera.deep else np.uint8
+        )
         yield padded[:, :width]
 
 
@@ -77,7 +79,9 @@ def check_preprocess(device: Device, seed: int = 0, place: Callable[..., Any] = 
                 with device:
                     error = np.abs(gpu.lanes[0].read(INPUT) - expected.tensor).max()
                 if not error <= tolerance:
-                    raise EngineError(f"preprocessing {frame.shape} of {camera} is off by {error:g}")
+                    raise EngineError(
+                        f"preprocessing {frame.shape} of {camera} is off by {error:g}"
+                    )
                 count += 1
     return f"{count} frames, in every pixel format and depth, match the CPU"
 
@@ -101,7 +105,11 @@ def check_postprocess(device: Device, seed: int = 0) -> str:
     cases = [
         (Network(96, 160, 3, 3, (8, 16, 32), 16), np.float16, Thresholds(iou=0.45)),
         (Network(256, 256, 3, 1, (4, 8), 4), np.float32, Thresholds(max_detections=100)),
-        (Network(96, 96, 3, 30, (8, 16), 1, needs_nms=False), np.float16, Thresholds(0.25, 0.7, 4096)),
+        (
+            Network(96, 96, 3, 30, (8, 16), 1, needs_nms=False),
+            np.float16,
+            Thresholds(0.25, 0.7, 4096),
+        ),
         (Network(96, 96, 3, 2), np.float32, Thresholds(iou=0.3)),
     ]
     for network, dtype, thresholds in cases:

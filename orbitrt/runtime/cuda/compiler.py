@@ -38,7 +38,9 @@ def compile_kernels(file: str, architecture: str) -> bytes:
     if cubin := read_cached(key):
         return cubin
 
-    program = _call(nvrtc.nvrtcCreateProgram, source, file.encode(), 1, [header], [_HEADER.encode()])
+    program = _call(
+        nvrtc.nvrtcCreateProgram, source, file.encode(), 1, [header], [_HEADER.encode()]
+    )
 
     def fetch(size: Callable[..., Any], content: Callable[..., Any]) -> bytes:
         buffer = bytearray(_call(size, program))
@@ -50,7 +52,9 @@ def compile_kernels(file: str, architecture: str) -> bytes:
         cubin = fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     except EngineError as error:
         log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode().strip("\0")
-        raise EngineError(f"NVRTC {version()} cannot build {file} for {architecture}: {log}") from error
+        raise EngineError(
+            f"NVRTC {version()} cannot build {file} for {architecture}: {log}"
+        ) from error
     finally:
         _call(nvrtc.nvrtcDestroyProgram, program)
     write_cached(key, cubin)

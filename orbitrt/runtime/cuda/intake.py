@@ -67,7 +67,11 @@ class Intake:
             pixels = address_of(frame)
             for start, end, on_gpu in self._pinned:
                 if start <= pixels + geometry.low and pixels + geometry.high <= end:
-                    return self._reach(pixels, on_gpu + pixels - start, geometry), geometry.packed, True
+                    return (
+                        self._reach(pixels, on_gpu + pixels - start, geometry),
+                        geometry.packed,
+                        True,
+                    )
 
         full_size = None
         if frame.nbytes > self._staging.nbytes:
@@ -78,7 +82,11 @@ class Intake:
         staged = np.ndarray(frame.shape, frame.dtype, self._staging)
         np.copyto(staged, frame)
         geometry = self._geometry(staged.shape, staged.dtype, staged.strides, full_size)
-        return self._reach(address_of(staged), self._staging_on_gpu, geometry), geometry.packed, False
+        return (
+            self._reach(address_of(staged), self._staging_on_gpu, geometry),
+            geometry.packed,
+            False,
+        )
 
     def _reach(self, pixels: int, mapped: int, geometry: _Geometry) -> int:
         """An integrated GPU reads pinned memory as it is; a discrete one gets a copy."""

@@ -49,7 +49,11 @@ class Lane:
     """Use it inside `with device:`."""
 
     def __init__(
-        self, resources: Resources, kernels: Mapping[str, Any], engine: GpuEngine, settings: Settings
+        self,
+        resources: Resources,
+        kernels: Mapping[str, Any],
+        engine: GpuEngine,
+        settings: Settings,
     ) -> None:
         self._settings, self._kernels, self.tensors = settings, kernels, engine.tensors
         self.stream = resources.stream()
@@ -89,7 +93,9 @@ class Lane:
         }
         for name, tensor in self.tensors.items():
             if tensor.shape != expected[name] or tensor.dtype not in (np.float16, np.float32):
-                raise EngineError(f"the engine's {name} is {tensor}, not floats of {expected[name]}")
+                raise EngineError(
+                    f"the engine's {name} is {tensor}, not floats of {expected[name]}"
+                )
         tone_curve = resources.allocate(camera.tone_curve.nbytes)
         upload(tone_curve, camera.tone_curve, self.stream)
         return layout.Job(
@@ -97,7 +103,9 @@ class Lane:
             report=mailbox + _REPORT_AT,
             found=mailbox + _FOUND_AT,
             state=resources.allocate(layout.STATE_BYTES),
-            keys=resources.allocate(layout.KEY_BYTES * cells * (1 if network.needs_nms else classes)),
+            keys=resources.allocate(
+                layout.KEY_BYTES * cells * (1 if network.needs_nms else classes)
+            ),
             candidates=resources.allocate(4 * layout.BOX_WORDS * MAX_CANDIDATES),
             tone_curve=tone_curve,
             input=self.addresses[INPUT],
@@ -124,7 +132,16 @@ class Lane:
     def _launch(self, kernel: str, threads: int) -> None:
         grid, block = (-(-threads // _THREADS), 1, 1), (_THREADS, 1, 1)
         arguments = ctypes.addressof(self._arguments)
-        call(driver.cuLaunchKernel, self._kernels[kernel], *grid, *block, 0, self.stream, arguments, 0)
+        call(
+            driver.cuLaunchKernel,
+            self._kernels[kernel],
+            *grid,
+            *block,
+            0,
+            self.stream,
+            arguments,
+            0,
+        )
 
     def _enqueue(self, event_flags: int = 0) -> None:
         for name, stage in self.stages.items():
@@ -137,7 +154,9 @@ class Lane:
         try:
             self.graph = resources.capture(self.stream, partial(self._enqueue, visible_to_host))
         except EngineError as error:
-            log.warning("the engine cannot be captured as a CUDA graph, so it runs slower: %s", error)
+            log.warning(
+                "the engine cannot be captured as a CUDA graph, so it runs slower: %s", error
+            )
             return
         # An enqueue that records nothing would replay old outputs for ever. So spoil them, and
         # see that a launch writes them anew.
@@ -158,7 +177,9 @@ class Lane:
 
     def start(self, pixels: int, geometry: bytes) -> None:
         self._ticket += 1
-        self._mailbox[: layout.FRAME_BYTES] = layout.FRAME_HEAD.pack(pixels, self._ticket) + geometry
+        self._mailbox[: layout.FRAME_BYTES] = (
+            layout.FRAME_HEAD.pack(pixels, self._ticket) + geometry
+        )
         if self.graph is None:
             self._enqueue()
         else:

@@ -52,13 +52,15 @@ class CudaPipeline:
             raise
 
     def _set_up(self, engine: GpuEngine, settings: Settings) -> None:
-        resources, kernels = self._resources, {}
+        resources = self._resources
+        kernels: dict[str, Any] = {}
         for file, names in KERNELS.items():
             module = resources.module(compile_kernels(file, self._device.architecture))
             kernels |= {n: call(driver.cuModuleGetFunction, module, n.encode()) for n in names}
         self.lanes = [Lane(resources, kernels, engine, settings) for _ in range(self.in_flight)]
         self._intakes = [
-            Intake(self._device, resources, settings, lane.stream, self._pinned) for lane in self.lanes
+            Intake(self._device, resources, settings, lane.stream, self._pinned)
+            for lane in self.lanes
         ]
 
     @property
