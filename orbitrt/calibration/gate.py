@@ -16,7 +16,9 @@ from orbitrt.runtime.detections import Thresholds
 
 MIN_BOXES_PER_SIZE = 50
 _FOLDS = 20
-_STANDARD_ERRORS = 2
+_STANDARD_ERRORS, _ONE_SIDED_95 = 2, 1.645
+# Without labels, FP32's boxes this near the threshold (as a share of it) count neither way.
+_UNDECIDED = 0.2
 # The least that FP32 must find for a comparison to mean anything.
 _MIN_RECALL, _MIN_BOXES, _MIN_BOXES_PER_IMAGE = 5.0, 5, 0.02
 
@@ -72,8 +74,8 @@ class Verdict:
         return max(check.used for check in self.checks)
 
     def forecast(self, images: int) -> float:
-        """The share of the limits that this many other images would keep to, 19 times in 20."""
-        spread = 1.645 * math.sqrt(self.record["engine"]["images"] / images)
+        """The share of the limits in use, plus the sampling noise of a set of this many images."""
+        spread = _ONE_SIDED_95 * math.sqrt(self.record["engine"]["images"] / images)
         return max(
             replace(check, loss=max(check.loss or 0, 0) + spread * check.noise).used
             for check in self.checks
@@ -100,8 +102,10 @@ class Gate:
         self._fp32_folds = self._fp32.folds(_FOLDS)
 
     def _own_labels(self, result: Result) -> Labels:
-        found = result.found[result.found.scores > self.limits.conf]
-        return Labels(found.xyxy, found.classes, np.zeros(len(found), bool))
+        conf = self.limits.conf
+        band = _UNDECIDED * min(conf, 1 - conf)
+        found = result.found[result.found.scores > conf - band]
+        return Labels(found.xyxy, found.classes, ignored=found.scores <= conf + band)
 
     @property
     def scored_against(self) -> str:
@@ -109,7 +113,9 @@ class Gate:
 
     def score(self, results: Sequence[Result]) -> Scores:
         paired = [Result(r.found, labels) for r, labels in zip(results, self._labels, strict=True)]
-        return Scores(paired, self.limits.conf)
+        # FP32 recalls all of its own boxes, so on COCO's 100 steps of recall the first box missed
+        # would cost a whole point, however many there are.
+        return Scores(paired, self.limits.conf, 100 if self.labelled else 2000)
 
     def require_working_reference(self) -> None:
         fp32, images = self._fp32, len(self._labels)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from orbitrt.calibration.gate import Gate, Limits
+from orbitrt.calibration.placement import ScaleGroup
 from orbitrt.calibration.qdq import Plan
 from orbitrt.data.samples import Sample
 from orbitrt.data.scoring import Result
@@ -20,8 +21,10 @@ Run = Callable[[Plan | None, Sequence[Sample]], list[Result]]
 
 _IMAGES_TO_COMPARE, _IMAGES_TO_RANK = 128, 48
 _GROUPS_TO_TIGHTEN, _TIGHTER = 4, (0.7, 0.5)
-# Past this share of the groups in float, a plan need only pass: margin is not worth the speed.
-_MOST_FLOAT_FOR_MARGIN = 0.25
+_RANK_AGAIN_AFTER = 2
+# A small validation set is too noisy for any plan to be sure of. So once this share of the groups
+# is in float, a plan that uses no more than this share of the limits will do.
+_ENOUGH_IN_FLOAT, _COMFORTABLE = 0.25, 0.5
 _WORTH_COMPARING = 0.1
 
 
@@ -49,13 +52,17 @@ def _candidates(plans: Sequence[Plan], distance: Callable[[Plan, int], float]) -
     def closest(rivals: Sequence[Plan]) -> Plan:
         return min(rivals, key=lambda rival: distance(rival, _IMAGES_TO_COMPARE))
 
+    def rank(plan: Plan) -> list[ScaleGroup]:
+        """Most sensitive first."""
+        without = {
+            group: distance(plan.without([group]), _IMAGES_TO_RANK)
+            for group in track(plan.ranges, "finding the sensitive layers")
+        }
+        return sorted(without, key=without.__getitem__)
+
     yield (plan := closest(plans))
 
-    without = {
-        group: distance(plan.without([group]), _IMAGES_TO_RANK)
-        for group in track(plan.ranges, "finding the sensitive layers")
-    }
-    ranked = sorted(without, key=without.__getitem__)
+    ranked = rank(plan)
     # A sensitive group usually holds faint detail under a few bright stars: clip those harder.
     for group in track([group for group in ranked if group.tensors][:_GROUPS_TO_TIGHTEN], "tuning"):
         tops = [plan.ranges[group] * factor for factor in (1, *_TIGHTER)]
@@ -63,6 +70,8 @@ def _candidates(plans: Sequence[Plan], distance: Callable[[Plan, int], float]) -
     plan, count = replace(plan, method=f"{plan.method}, tuned"), 0
     while count < len(ranked):
         yield plan.without(ranked[:count])
+        if count == _RANK_AGAIN_AFTER:  # the worst groups' noise hid the order of the rest
+            ranked[count:] = rank(plan.without(ranked[:count]))
         count += max(count // 3, 1)
 
 
@@ -83,7 +92,9 @@ def search(
         )
         if verdict.used <= 1:
             passing.append((forecast, plan))
-        if passing and (forecast <= 1 or in_float >= _MOST_FLOAT_FOR_MARGIN * groups):
+        if forecast <= 1 or (
+            in_float >= _ENOUGH_IN_FLOAT * groups and verdict.used <= _COMFORTABLE
+        ):
             break
     if not passing:
         verdict.require_pass(

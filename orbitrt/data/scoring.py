@@ -87,14 +87,15 @@ def _as_coco(images: Sequence[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray
 class Scores:
     """The figures of a set of labelled results. AP, precision and recall are in percent."""
 
-    def __init__(self, results: Sequence[Result], conf: float) -> None:
+    def __init__(self, results: Sequence[Result], conf: float, recall_steps: int = 100) -> None:
         self.pairs = [(result.found, result.labels) for result in results if result.labels]
-        self.conf = conf
+        self.conf, self._recall_steps = conf, recall_steps
 
     def folds(self, count: int) -> list["Scores"]:
         """Disjoint parts, whose spread gives the sampling noise."""
         results = [Result(*pair) for pair in self.pairs]
-        return [Scores(results[at::count], self.conf) for at in range(min(count, len(results)))]
+        parts = (results[at::count] for at in range(min(count, len(results))))
+        return [Scores(part, self.conf, self._recall_steps) for part in parts]
 
     @cached_property
     def claims(self) -> list[np.ndarray]:
@@ -146,6 +147,7 @@ class Scores:
             truth, boxes, "bbox", ranges={k: [a**2, b**2] for k, (a, b) in SIZES.items()}
         )
         evaluation.params.maxDets = [most]
+        evaluation.params.recThrs = np.linspace(0, 1, self._recall_steps + 1)
         evaluation.evaluate()
         evaluation.accumulate()
         return np.asarray(evaluation.eval["precision"])[..., 0]

@@ -1,4 +1,4 @@
-"""The flight install on an emulated ARM CPU. Needs qemu-user-static, libc6-arm64-cross, micromamba."""
+"""The flight install on an emulated ARM CPU. `.ci/run` lists the programs that it needs."""
 
 import json
 import os
@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 
 from orbitrt import Detector
@@ -108,15 +109,14 @@ def test_it_builds_detects_and_compiles_its_kernels(
     python("-m", "orbitrt", "build", own_bundle)
     found = json.loads(python("-m", "orbitrt", "detect", own_bundle, "frame.png"))["detections"]
     expected = Detector(own_bundle)(frames[1])
-    corners = sorted(box["xyxy"] for box in found)
-    assert corners and sum(corners, []) == pytest.approx(
-        sum(sorted(expected.xyxy.tolist()), []), abs=4
-    )
+    corners = np.sort([box["xyxy"] for box in found], axis=0)
+    assert found and corners == pytest.approx(np.sort(expected.xyxy, axis=0), abs=4)
     assert b"aarch64" in (own_bundle / "engines/int8-96x96.onnxruntime").read_bytes()[:200]
 
     script = (
         "import sys, numpy, orbitrt.runtime.cuda.checks, orbitrt.hardware.selftest;"
         "from orbitrt.runtime.cuda.compiler import KERNELS, compile_kernels;"
-        "print(sys.version[:4], numpy.__version__[0], *(compile_kernels(f, 'sm_87')[1:4] for f in KERNELS))"
+        "print(sys.version[:4], numpy.__version__[0]);"
+        "print(*(compile_kernels(f, 'sm_87')[1:4] for f in KERNELS))"
     )
     assert python("-c", script).split() == ["3.10", major, "b'ELF'", "b'ELF'"]

@@ -78,6 +78,12 @@ def test_without_labels_fp32s_boxes_are_the_truth_and_it_says_so():
     assert "mAP50-95" in failed(verdict) and "own boxes" in verdict.record["scored_against"]
 
 
+def test_without_labels_one_box_costs_its_share_and_undecided_boxes_cost_nothing():
+    gate = Gate(run(40, extra=lambda n: [[*ELSEWHERE, 0.26]], labelled=False), Limits())
+    verdict = gate.judge(run(40, keep=lambda number, box: number or box != TINY, labelled=False))
+    assert verdict.checks[0].loss == pytest.approx(100 / 1210, abs=0.05) and not failed(verdict)
+
+
 @pytest.mark.parametrize("labelled", [True, False])
 def test_an_fp32_model_that_finds_next_to_nothing_is_refused(labelled):
     blind = run(40, keep=lambda number, box: number == 0 and box == TINY, labelled=labelled)
