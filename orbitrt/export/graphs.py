@@ -17,7 +17,7 @@ from orbitrt.runtime.backends import GraphRole
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import Precision
 
-for _name in ("modelopt.onnx", "modelopt.onnx.autocast"):
+for _name in ("modelopt.onnx", "modelopt.onnx.autocast", "onnxscript"):
     logging.getLogger(_name).setLevel(logging.ERROR)
 
 

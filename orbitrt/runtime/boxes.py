@@ -7,7 +7,13 @@ from orbitrt.runtime.detections import Detections, Thresholds
 
 
 def area(xyxy: np.ndarray) -> np.ndarray:
-    return np.clip(xyxy[..., 2:] - xyxy[..., :2], 0, None).prod(axis=-1)
+    return np.maximum(xyxy[..., 2] - xyxy[..., 0], 0) * np.maximum(xyxy[..., 3] - xyxy[..., 1], 0)
+
+
+def shared_area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
+    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
+    return np.maximum(width, 0) * np.maximum(height, 0)
 
 
 def intersect(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -16,13 +22,13 @@ def intersect(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    shared = area(intersect(a, b))
+    shared = shared_area(a, b)
     return shared / np.maximum(area(a) + area(b) - shared, 1e-9)
 
 
 def share_inside(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The part of `a` that lies in `b`."""
-    return area(intersect(a, b)) / np.maximum(area(a), 1e-9)
+    return shared_area(a, b) / np.maximum(area(a), 1e-9)
 
 
 def to_xywh(xyxy: np.ndarray) -> np.ndarray:

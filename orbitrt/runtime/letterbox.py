@@ -75,15 +75,18 @@ class Preprocessor:
         size = box.width, box.height
         conversion = _CHANNEL_CONVERSIONS.get(((*image.shape, 1)[2], network.channels))
 
-        # OpenCV writes bytes straight into the tensor. Channels change after the resize,
-        # when there are fewer pixels.
-        window = self.tensor[0, rows, columns] if takes_bytes else None
-        if conversion is None:
-            image = cv2.resize(image, size, dst=window)
-        else:
-            image = cv2.cvtColor(cv2.resize(image, size), conversion, dst=window)
-        if not takes_bytes:
-            curve = _BYTE_CURVE if image.dtype == np.uint8 else self._camera.tone_curve
-            for plane, counts in zip(self.tensor[0], cv2.split(image)[::-1], strict=True):
-                plane[rows, columns] = curve.take(counts)  # type: ignore[arg-type]
+        # Channels change after the resize, when there are fewer pixels.
+        if takes_bytes:
+            window = self.tensor[0, rows, columns]  # OpenCV writes straight into it
+            if conversion is None:
+                cv2.resize(image, size, dst=window)
+            else:
+                cv2.cvtColor(cv2.resize(image, size), conversion, dst=window)
+            return box
+        image = cv2.resize(image, size)
+        if conversion is not None and image.ndim == 3:  # mono is broadcast instead
+            image = cv2.cvtColor(image, conversion)
+        curve = _BYTE_CURVE if image.dtype == np.uint8 else self._camera.tone_curve
+        planes = np.atleast_3d(image).transpose(2, 0, 1)[::-1]
+        self.tensor[0, :, rows, columns] = curve.take(planes)  # type: ignore[arg-type]
         return box

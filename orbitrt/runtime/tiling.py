@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from orbitrt.runtime.boxes import area, intersect, iou, share_inside
+from orbitrt.runtime.boxes import area, intersect, iou, share_inside, shared_area
 from orbitrt.runtime.detections import Detections
 
 OVERLAP = 0.2
@@ -80,15 +80,14 @@ def merge_tiles(
 
     superseded, is_new = np.zeros(len(objects), bool), np.zeros(len(in_overview), bool)
     for index, box in enumerate(in_overview.xyxy):
-        alike = objects.classes == in_overview.classes[index]
-        whole, overlap = alike & ~partial, iou(box, objects.xyxy) * alike
+        near = np.flatnonzero(shared_area(box, objects.xyxy))
+        near = near[objects.classes[near] == in_overview.classes[index]]
+        rivals, is_piece = objects.xyxy[near], partial[near]
         # The overview is coarse: its box for a small object is loose, and may span two.
-        seen_in_tiles = (
-            share_inside(box, objects.xyxy[whole]).sum() > _SAME_OBJECT_IOU
-            or (overlap > np.where(partial, _PIECES_ARE_ALL_OF_IT, _SAME_OBJECT_IOU / 2)).any()
-        )
-        if not seen_in_tiles:
+        enough = np.where(is_piece, _PIECES_ARE_ALL_OF_IT, _SAME_OBJECT_IOU / 2)
+        covered = share_inside(box, rivals[~is_piece]).sum()
+        if covered <= _SAME_OBJECT_IOU and not (iou(box, rivals) > enough).any():
             is_new[index] = True
-            superseded |= alike & partial & (share_inside(objects.xyxy, box) > _PIECE_INSIDE)
+            superseded[near[is_piece & (share_inside(rivals, box) > _PIECE_INSIDE)]] = True
     merged = Detections.merge([objects[~superseded], in_overview[is_new]])
     return merged[np.argsort(-merged.scores, kind="stable")]

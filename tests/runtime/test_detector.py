@@ -2,8 +2,10 @@ import json
 import struct
 import subprocess
 import sys
+import tarfile
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -149,3 +151,21 @@ def test_detecting_loads_no_ground_library_and_no_telemetry(bundle):
     disabled, *modules = subprocess.check_output(command, text=True).split()
     assert disabled == "1" and "openvino" in modules
     assert not {"torch", "modelopt", "onnx", "scipy", "openvino_telemetry"} & set(modules)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_a_stored_bundle_of_format_1_still_opens(backend, tmp_path):
+    """Never write this archive again: it stands for what users have on disk."""
+    with tarfile.open(Path(__file__).with_name("bundle-format-1.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    frame = np.zeros((32, 32), np.uint8)
+    frame[8:16, 16:24] = 255
+    with Detector(tmp_path, backend=backend) as detector:
+        assert detector(frame).to_json(detector.names) == [
+            {
+                "xyxy": [16, 8, 24, 16],
+                "score": pytest.approx(0.88, abs=0.01),
+                "class": 0,
+                "name": "bright cell",
+            }
+        ]
