@@ -1,0 +1,1 @@
+"""The networks, in torch. Each block knows how to fold itself for inference."""
