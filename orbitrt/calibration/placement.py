@@ -5,6 +5,7 @@
 - Of a residual sum only the skip input is quantized; the other stays fused to its convolution.
 - The frame is never quantized, which would halve its grey levels; nor are the head's last
   convolutions and what follows them, since boxes and scores cannot share a scale.
+- Nothing inside a module that is named `attention` is quantized.
 """
 
 from dataclasses import dataclass
@@ -57,7 +58,8 @@ def _skip_input(node: gs.Node) -> gs.Tensor | None:
 def place(graph: gs.Graph) -> list[ScaleGroup]:
     """The graph's groups in the order it runs. The first convolution's has no tensors."""
     first, last = ({node.name for node in part(graph)} for part in (stem, tail))
-    body = [node for node in graph.nodes if node.name not in first | last]
+    in_float = first | last | {node.name for node in graph.nodes if "/attention/" in node.name}
+    body = [node for node in graph.nodes if node.name not in in_float]
     layers = [node for node in body if is_layer(node)]
     waiting = [layer.inputs[0] for layer in layers]
     waiting += [skip for node in body if (skip := _skip_input(node)) is not None]

@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from orbitrt.cli import bench_peer, build, detect, doctor, evaluate, export, selftest
+from orbitrt.cli import bench_peer, build, detect, doctor, evaluate, export, selftest, train
 from orbitrt.errors import OrbitrtError, one_line
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(train.train)
 app.command()(export.export)
 app.command()(build.build)
 app.command()(detect.detect)

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def export(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A detector in ONNX.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="ONNX, or a checkpoint.")],
     out: Annotated[
         Path | None, Option(help="The bundle's folder. [default: build/PRECISION]")
     ] = None,
@@ -29,8 +29,8 @@ def export(
     ] = "auto",
     backend: options.Backend = "auto",
     bit_depth: options.BitDepth = None,
-    black_level: Annotated[int, Option(help="The count of a dark pixel, above 8 bits.")] = 0,
-    gamma: Annotated[float, Option(help="Tone curve above 8 bits: light ** (1 / gamma).")] = 1.0,
+    black_level: options.BlackLevel = 0,
+    gamma: options.Gamma = 1.0,
     pixel_format: options.PixelFormat = None,
     names: Annotated[
         str | None, Option(help="Class names with commas, if the file has none.")
@@ -48,17 +48,16 @@ def export(
         from orbitrt.export import pipeline
         from orbitrt.runtime.camera import Camera
 
-    camera = Camera(8 if bit_depth is None else bit_depth, black_level, gamma)
     chosen = pipeline.ExportOptions(
         precision=precision,
         data=data,
         size=size,
-        camera=camera.overridden(None, pixel_format),
+        camera=Camera.from_options(bit_depth, black_level, gamma, pixel_format),
         limits=Limits(max_drop, max_recall_drop, conf),
         agnostic=agnostic,
         calibration=calibration,
         backend=backend,
-        names=tuple(name.strip() for name in names.split(",")) if names else None,
+        names=options.parse_list(names or "") or None,
         layout=layout,
     )
     bundle = pipeline.export(model, out or Path("build", precision), chosen)

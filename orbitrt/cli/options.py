@@ -22,10 +22,16 @@ Conf = Annotated[float, Option(help="The working threshold: the score that a box
 Iou = Annotated[float, Option(help="NMS drops a box that overlaps a better one by more.")]
 Tile = Annotated[bool, Option("--tile", help="Slice large frames, to find small objects.")]
 BitDepth = Annotated[int | None, Option(help="Bits in use in 16-bit frames, such as 12.")]
+BlackLevel = Annotated[int, Option(help="The count of a dark pixel, above 8 bits.")]
+Gamma = Annotated[float, Option(help="Tone curve above 8 bits: light ** (1 / gamma).")]
 PixelFormat = Annotated[
     str | None,
     Option(help="For raw frames: bayer_rggb, bayer_bggr, bayer_grbg, bayer_gbrg, nv12, yuyv."),
 ]
+
+
+def parse_list(text: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in text.split(",")) if text else ()
 
 
 def parse_size(text: str) -> tuple[int, int]:

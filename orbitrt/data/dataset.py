@@ -34,6 +34,11 @@ class Dataset:
     def labelled(self) -> bool:
         return self.val[0].labels is not None
 
+    @property
+    def top_class(self) -> int:
+        labels = [sample.labels for sample in (*self.train, *self.val) if sample.labels]
+        return max((int(each.classes.max(initial=0)) for each in labels), default=0)
+
     def held_apart(self) -> "Dataset":
         """With training images that are not among the validation ones; a lone set is halved."""
         val = {sample.image.resolve() for sample in self.val}
@@ -50,9 +55,7 @@ class Dataset:
             return None
         mend = "use the model's own dataset, or pass --agnostic to score boxes without classes"
         if self.names is None or not self.labelled:
-            labels = [sample.labels for sample in (*self.train, *self.val) if sample.labels]
-            top = max((int(each.classes.max(initial=0)) for each in labels), default=0)
-            if top >= len(model_names):
+            if (top := self.top_class) >= len(model_names):
                 raise OrbitrtError(
                     f"{self.path}: it has class {top}, but the model has {len(model_names)}: {mend}"
                 )

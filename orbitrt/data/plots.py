@@ -1,4 +1,4 @@
-"""Pictures of a scoring run: precision against recall, F1 against the threshold, confusion."""
+"""Pictures of a scoring run, and of a training run."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -91,6 +91,24 @@ def save_plots(scores: Scores, names: Sequence[str], folder: Path) -> None:
             "confusion_matrix.png": _confusion_figure(scores, names),
         }
         for name, figure in figures.items():
-            picture = io.BytesIO()
-            figure.savefig(picture, format="png", dpi=120)
-            write_file(folder / name, picture.getvalue())
+            _save(figure, folder / name)
+
+
+def save_history(history: Sequence[dict[str, float]], path: Path) -> None:
+    """One panel for each figure of a training run, by epoch."""
+    titles = list(dict.fromkeys(title for record in history for title in record))
+    figure = Figure((11, 6), layout="constrained")
+    for position, title in enumerate(titles, 1):
+        points = [
+            (epoch, record[title]) for epoch, record in enumerate(history, 1) if title in record
+        ]
+        axes = figure.add_subplot(-(-len(titles) // 3), 3, position, title=title, xlabel="epoch")
+        axes.plot(*zip(*points, strict=True), marker=".")
+        axes.grid(alpha=0.3)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=120)
+    write_file(path, picture.getvalue())

@@ -29,6 +29,14 @@ class Sample:
     normalised: bool = True
     """Whether the boxes are fractions of the image rather than pixels."""
 
+    def labels_for(self, height: int, width: int, class_map: np.ndarray | None) -> Labels | None:
+        """In pixels, and in a model's classes. With no `class_map`, all are class 0."""
+        if (labels := self.labels) is None:
+            return None
+        classes = labels.classes * 0 if class_map is None else class_map[labels.classes]
+        size = (width, height) * 2 if self.normalised else 1
+        return Labels(labels.xyxy * size, classes, labels.ignored)
+
 
 @dataclass(frozen=True)
 class Source:

@@ -46,11 +46,7 @@ def detect_all(
             found = detect(image)
         if class_map is None:
             found = replace(found, classes=np.zeros_like(found.classes))
-        if labels := sample.labels:
-            size = (image.shape[1], len(image)) * 2 if sample.normalised else 1
-            classes = labels.classes * 0 if class_map is None else class_map[labels.classes]
-            labels = Labels(labels.xyxy * size, classes, labels.ignored)
-        results.append(Result(found, labels))
+        results.append(Result(found, sample.labels_for(len(image), image.shape[1], class_map)))
     return results
 
 

@@ -1,5 +1,6 @@
 """The master: the one FP32 graph, in the runtime's form, from which every other is derived."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,10 +10,15 @@ import onnx_graphsurgeon as gs
 from orbitrt.calibration.surgery import session_exposing, tail, with_shapes
 from orbitrt.errors import OrbitrtError
 from orbitrt.export import heads, layouts
-from orbitrt.export.reading import SourceModel, read_model
+from orbitrt.export.reading import SourceModel, load_onnx, normalise
 from orbitrt.export.resizing import resize, set_batch_to_one
 from orbitrt.export.rewrites import split_convolutions
+from orbitrt.export.tracing import trace
+from orbitrt.models.checkpoint import SUFFIX, Checkpoint
+from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import BOXES, INPUT, SCORES, Network
+
+Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,8 @@ class Master:
     network: Network
     names: tuple[str, ...] | None
     given_ranges: dict[str, float]
+    camera: Camera | None = None
+    """The one that a checkpoint was trained for."""
 
     @property
     def selects_boxes(self) -> bool:
@@ -68,18 +76,12 @@ def _cut(
     return network, [boxes, scores]
 
 
-def _prepare(
-    source: SourceModel,
-    size: tuple[int, int] | None,
-    names: tuple[str, ...] | None,
-    layout: layouts.Layout | None,
-) -> Master:
-    graph, names = source.graph, names or source.names
-    probe = np.random.default_rng(0).random((1, *graph.inputs[0].shape[1:]), np.float32)
-    network, expected = _cut(source, probe, len(names) if names else None, layout)
-    if names and len(names) != network.classes:
-        raise OrbitrtError(f"it has {network.classes} classes but {len(names)} names")
+def _probe(shape: Sequence[int]) -> np.ndarray:
+    return np.random.default_rng(0).random((1, *shape), np.float32)
 
+
+def _rewrite(graph: gs.Graph, probe: np.ndarray, expected: list[np.ndarray]) -> gs.Graph:
+    """Apply the exact rewrites, and check that the answers on `probe` are still those expected."""
     for name, tensor in graph.cleanup().tensors().items():
         tensor.name = f"{name}/inner" if name in (BOXES, SCORES) else name
     graph.outputs[0].name, graph.outputs[1].name = BOXES, SCORES
@@ -91,20 +93,48 @@ def _prepare(
     for before, after in zip(expected, _run(graph, probe, graph.outputs).values(), strict=True):
         if after.shape != (1, *before.shape) or not np.allclose(after, before, 1e-3, 1e-2):
             raise OrbitrtError("it answers differently once rewritten: export it with batch 1")
+    return graph
 
+
+def _from_onnx(
+    path: Path, size: Size | None, names: tuple[str, ...] | None, layout: layouts.Layout | None
+) -> Master:
+    source = normalise(load_onnx(path), size)
+    names, probe = names or source.names, _probe(source.graph.inputs[0].shape[1:])
+    network, expected = _cut(source, probe, len(names) if names else None, layout)
+    graph = _rewrite(source.graph, probe, expected)
     if size and size != (network.height, network.width):
         graph = resize(graph, size, network.strides)
         network = replace(network, height=size[0], width=size[1])
     return Master(graph, network, names, source.given_ranges)
 
 
+def _from_checkpoint(
+    checkpoint: Checkpoint, size: Size | None, names: tuple[str, ...] | None
+) -> Master:
+    network = checkpoint.network.describe(size or checkpoint.size)
+    probe = _probe((network.channels, network.height, network.width))
+    model, expected = trace(checkpoint.network, probe)
+    graph = _rewrite(normalise(model, None).graph, probe, expected)
+    return Master(graph, network, names or checkpoint.names, {}, checkpoint.camera)
+
+
 def load_master(
     path: Path,
-    size: tuple[int, int] | None = None,
+    size: Size | None = None,
     names: tuple[str, ...] | None = None,
     layout: layouts.Layout | None = None,
 ) -> Master:
+    checkpoint = Checkpoint.load(path) if path.suffix.lower() == SUFFIX else None
     try:
-        return _prepare(read_model(path, size), size, names, layout)
+        if checkpoint:
+            master = _from_checkpoint(checkpoint, size, names)
+        else:
+            master = _from_onnx(path, size, names, layout)
+        if master.names and len(master.names) != master.network.classes:
+            raise OrbitrtError(
+                f"it has {master.network.classes} classes but {len(master.names)} names"
+            )
     except OrbitrtError as error:
         raise OrbitrtError(f"{path}: {error}") from error
+    return master

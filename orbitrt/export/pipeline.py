@@ -187,10 +187,13 @@ def export(model: Path, out: Path, options: ExportOptions) -> Bundle:
     """Write a checked bundle with its engine to `out`, or raise and leave `out` as it was."""
     _check(options)
     require_replaceable(out)
-    camera, backend = options.camera, choose_backend(options.backend)
+    backend = choose_backend(options.backend)
     cpu = choose_backend(cpu_only=True) if backend.on_gpu else backend
     dataset = load_dataset(options.data).held_apart() if options.data else None
     master = load_master(model, options.size, options.names, options.layout)
+    if master.camera and options.camera == Camera():
+        options = replace(options, camera=master.camera)
+    camera = options.camera
     network, names = master.network, _class_names(master, dataset)
     log.info("%s: %s", model.name, network.describe())
     if options.precision == "int8" and master.selects_boxes:

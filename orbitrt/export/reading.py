@@ -50,7 +50,7 @@ def _parse(text: str) -> Any:
         return text
 
 
-def _load(path: Path) -> onnx.ModelProto:
+def load_onnx(path: Path) -> onnx.ModelProto:
     for suffixes, kind in _WRONG_FILES.items():
         if path.suffix.lower() in suffixes:
             raise OrbitrtError(f"this is {kind}: give the model's ONNX export")
@@ -126,8 +126,7 @@ def _fix_input(graph: gs.Graph, size: tuple[int, int] | None) -> None:
     frame.shape = [shape[0] if is_static[0] else 1, *shape[1:]]
 
 
-def read_model(path: Path, size: tuple[int, int] | None) -> SourceModel:
-    model = _load(path)
+def normalise(model: onnx.ModelProto, size: tuple[int, int] | None) -> SourceModel:
     metadata = {entry.key: _parse(entry.value) for entry in model.metadata_props}
     if (task := metadata.get("task", "detect")) != "detect":
         raise OrbitrtError(f"its task is {task}, and orbitrt runs detection models only")

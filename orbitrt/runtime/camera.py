@@ -64,6 +64,13 @@ class Camera:
                 f"give one of {', '.join(get_args(PixelFormat))}"
             )
 
+    @classmethod
+    def from_options(
+        cls, bit_depth: int | None, black_level: int, gamma: float, pixel_format: str | None
+    ) -> "Camera":
+        camera = cls(8 if bit_depth is None else bit_depth, black_level, gamma)
+        return camera.overridden(None, pixel_format)
+
     @property
     def deep(self) -> bool:
         return self.bit_depth > 8

@@ -55,6 +55,12 @@ def fit(frame_height: int, frame_width: int, height: int, width: int) -> Letterb
     return Letterbox(frame_height, frame_width, rows, columns, top, left)
 
 
+def with_channels(image: np.ndarray, channels: int, into: np.ndarray | None = None) -> np.ndarray:
+    """As mono or BGR. An image that is so already is returned as it is."""
+    conversion = _CHANNEL_CONVERSIONS.get(((*image.shape, 1)[2], channels))
+    return image if conversion is None else cv2.cvtColor(image, conversion, dst=into)
+
+
 class Preprocessor:
     """Writes frames into one input tensor: uint8 NHWC in BGR, or float NCHW in RGB from 0 to 1."""
 
@@ -73,20 +79,19 @@ class Preprocessor:
             self._padded_for = box
         rows, columns = slice(box.top, box.top + box.height), slice(box.left, box.left + box.width)
         size = box.width, box.height
-        conversion = _CHANNEL_CONVERSIONS.get(((*image.shape, 1)[2], network.channels))
 
         # Channels change after the resize, when there are fewer pixels.
         if takes_bytes:
             window = self.tensor[0, rows, columns]  # OpenCV writes straight into it
-            if conversion is None:
-                cv2.resize(image, size, dst=window)
-            else:
-                cv2.cvtColor(cv2.resize(image, size), conversion, dst=window)
+            fits = (*image.shape, 1)[2] == network.channels
+            with_channels(
+                cv2.resize(image, size, dst=window if fits else None), network.channels, window
+            )
             return box
         image = cv2.resize(image, size)
-        if conversion is not None and image.ndim == 3:  # mono is broadcast instead
-            image = cv2.cvtColor(image, conversion)
+        if image.ndim == 3:  # mono is broadcast instead
+            image = with_channels(image, network.channels)
         curve = _BYTE_CURVE if image.dtype == np.uint8 else self._camera.tone_curve
         planes = np.atleast_3d(image).transpose(2, 0, 1)[::-1]
-        self.tensor[0, :, rows, columns] = curve.take(planes)  # type: ignore[arg-type]
+        self.tensor[0, :, rows, columns] = curve.take(planes)
         return box

@@ -1,0 +1,87 @@
+"""Training batches. Each depends only on the seed, the epoch and its place, so a run can resume."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import cv2
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, Dataset
+
+from orbitrt.data.samples import Sample
+from orbitrt.runtime.camera import Camera
+from orbitrt.runtime.frames import naming, read_image
+from orbitrt.runtime.letterbox import fit, with_channels
+from orbitrt.runtime.network import Network
+from orbitrt.training import augment
+from orbitrt.training.augment import Picture
+from orbitrt.training.loss import Batch
+
+Mosaic = Literal["plain", "contrast", "off"]
+Example = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+_CACHE_BYTES = 2 << 30
+
+
+def _collate(examples: Sequence[Example]) -> Batch:
+    images, boxes, classes = zip(*examples, strict=True)
+    # One more, so that a batch of empty sky still has a row of objects.
+    padded_boxes = pad_sequence([*map(torch.from_numpy, boxes), torch.zeros(1, 4)], True)[:-1]
+    padded_classes = pad_sequence([*map(torch.from_numpy, classes), torch.zeros(1).long()], True)[
+        :-1
+    ]
+    return Batch(torch.from_numpy(np.stack(images)), padded_boxes, padded_classes)
+
+
+@dataclass
+class Examples(Dataset):
+    samples: Sequence[Sample]
+    class_map: np.ndarray | None
+    network: Network
+    camera: Camera
+    seed: int
+    _cache: dict[int, Picture] = field(default_factory=dict)
+
+    def picture(self, index: int) -> Picture:
+        """A sample at the network's scale, lit as the runtime will light it."""
+        if index in self._cache:
+            return self._cache[index]
+        sample, network = self.samples[index], self.network
+        image = read_image(sample.image)
+        with naming(sample.image):
+            image = self.camera.develop(image)
+        height, width = image.shape[:2]
+        box = fit(height, width, network.height, network.width)
+        image = with_channels(cv2.resize(image, (box.width, box.height)), network.channels)
+        if self.camera.deep:
+            light = image / 255 if image.dtype == np.uint8 else self.camera.tone_curve[image]
+            image = (light * 65535).round().astype(np.uint16)
+        labels = sample.labels_for(height, width, self.class_map)
+        assert labels is not None
+        scale = (box.width / width, box.height / height) * 2
+        boxes = (labels.xyxy[~labels.ignored] * scale).clip(0, (box.width, box.height) * 2)
+        picture = Picture(np.atleast_3d(image), boxes, labels.classes[~labels.ignored])
+        if len(self._cache) * image.nbytes < _CACHE_BYTES:
+            self._cache[index] = picture
+        return picture
+
+    def __getitem__(self, key: tuple[int, int, Mosaic]) -> Example:
+        epoch, index, mosaic = key
+        rng = np.random.default_rng([self.seed, epoch, index])
+        others = rng.integers(len(self.samples), size=3 if mosaic == "plain" else 0)
+        pictures = [augment.turn(self.picture(int(each)), rng) for each in (index, *others)]
+        if mosaic == "contrast":
+            pictures = augment.contrast_quartet(pictures[0], rng)
+        picture = augment.compose(pictures, (self.network.height, self.network.width), rng)
+        return augment.expose(picture.image, rng), picture.boxes.astype(np.float32), picture.classes
+
+    def batches(
+        self, epoch: int, mosaic: Mosaic, size: int, share: slice, workers: int
+    ) -> Iterator[Batch]:
+        """An epoch's whole batches. Of each, this process takes its `share`."""
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.samples))
+        groups = order[: len(order) // size * size].reshape(-1, size)[:, share].tolist()
+        keys = [[(epoch, index, mosaic) for index in group] for group in groups]
+        return iter(DataLoader(self, batch_sampler=keys, collate_fn=_collate, num_workers=workers))

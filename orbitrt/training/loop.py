@@ -1,0 +1,175 @@
+"""The one training loop. It trains whatever module it is handed, and resumes after a kill."""
+
+import copy
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, distributed, nn
+
+from orbitrt.errors import OrbitrtError
+from orbitrt.files import write_file
+from orbitrt.progress import track
+from orbitrt.training.loss import Batch
+
+_WARM_UP_SHARE, _FINAL_RATE_SHARE = 0.05, 0.01
+_WEIGHT_DECAY, _MOST_GRADIENT, _SLOWEST_AVERAGE = 0.02, 10.0, 0.9995
+
+Objective = Callable[[Any, Batch], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process's place among those that `torchrun` started, or alone."""
+
+    rank: int
+    size: int
+    device: torch.device
+
+
+@contextmanager
+def join_team() -> Iterator[Team]:
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        torch.cuda.set_device(device := torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))))
+    if "WORLD_SIZE" not in os.environ:
+        yield Team(0, 1, device)
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Team(distributed.get_rank(), distributed.get_world_size(), device)
+    finally:
+        distributed.destroy_process_group()
+
+
+def _mixed_precision(device: torch.device) -> torch.dtype | None:
+    """bf16 where the hardware has it; emulated, it is slower than FP32."""
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if has_bf16 else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+class Trainer:
+    """`average` follows the weights as an exponential moving average, and is the one to use."""
+
+    def __init__(
+        self, module: nn.Module, objective: Objective, team: Team, rate: float, steps: int
+    ) -> None:
+        self._module = module.to(team.device, memory_format=torch.channels_last).train()
+        self.average = copy.deepcopy(module).eval().requires_grad_(False)
+        self.history: list[dict[str, float]] = []
+        self._objective, self._team, self._rate, self._steps = objective, team, rate, steps
+        self._step = 0
+        groups = [
+            {
+                "params": [p for p in module.parameters() if (p.ndim > 1) == decays],
+                "weight_decay": w,
+            }
+            for decays, w in ((True, _WEIGHT_DECAY), (False, 0.0))
+        ]
+        self._optimiser = torch.optim.AdamW(groups, rate, fused=True)
+        self._precision = _mixed_precision(team.device)
+        self._scaler = torch.amp.GradScaler(
+            team.device.type, enabled=self._precision == torch.float16
+        )
+        self._forward = nn.parallel.DistributedDataParallel(module) if team.size > 1 else module
+        self._averaged, self._live = (
+            [value for value in each.state_dict().values() if value.is_floating_point()]
+            for each in (self.average, module)
+        )
+
+    def _train_on(self, batch: Batch) -> dict[str, Tensor]:
+        self._step += 1
+        done, device = self._step / self._steps, self._team.device
+        for group in self._optimiser.param_groups:
+            group["lr"] = self._rate * min(
+                done / _WARM_UP_SHARE, 1 - done * (1 - _FINAL_RATE_SHARE)
+            )
+        images = batch.images.to(device, memory_format=torch.channels_last)
+        with torch.autocast(device.type, self._precision, enabled=self._precision is not None):
+            outputs = self._forward(images)
+        losses = self._objective(
+            outputs, Batch(images, batch.boxes.to(device), batch.classes.to(device))
+        )
+        self._optimiser.zero_grad()
+        self._scaler.scale(sum(losses.values())).backward()
+        self._scaler.unscale_(self._optimiser)
+        nn.utils.clip_grad_norm_(self._module.parameters(), _MOST_GRADIENT, foreach=True)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        # The average spans about the last twentieth of the steps so far.
+        keep = min(self._step / (self._step + 20), _SLOWEST_AVERAGE)
+        torch._foreach_lerp_(self._averaged, self._live, 1 - keep)
+        return losses
+
+    def epoch(self, batches: Iterable[Batch], count: int) -> dict[str, float]:
+        """Train on these batches, and add their mean losses to the history."""
+        start, images = time.perf_counter(), 0
+        totals: dict[str, Tensor] = {}
+        title = f"epoch {len(self.history) + 1}"
+        for batch in batches if self._team.rank else track(batches, title, count):
+            images += len(batch.images) * self._team.size
+            for name, loss in self._train_on(batch).items():
+                totals[name] = totals.get(name, 0) + loss.detach()
+        record = {f"{name} loss": float(total) / count for name, total in totals.items()}
+        if not math.isfinite(sum(record.values())):
+            raise OrbitrtError(f"the loss is not a number in {title}: start anew with a lower --lr")
+        self.history.append({**record, "images a second": images / (time.perf_counter() - start)})
+        return self.history[-1]
+
+    def save(self, path: Path, recipe: str) -> None:
+        tensors = {f"live/{name}": value for name, value in self._module.state_dict().items()}
+        tensors |= {f"average/{name}": value for name, value in self.average.state_dict().items()}
+        for index, moments in self._optimiser.state_dict()["state"].items():
+            tensors |= {f"moments/{index}/{name}": value for name, value in moments.items()}
+        progress = {
+            "step": self._step,
+            "history": self.history,
+            "scaler": self._scaler.state_dict(),
+        }
+        metadata = {"recipe": recipe, "progress": json.dumps(progress)}
+        write_file(path, save({k: value.contiguous() for k, value in tensors.items()}, metadata))
+
+    def resume(self, path: Path, recipe: str) -> None:
+        """Go on from `save`, if it was for the same `recipe`."""
+        try:
+            with safe_open(path, "pt") as file:
+                metadata, names = file.metadata(), file.keys()
+                tensors = {name: file.get_tensor(name) for name in names}
+        except SafetensorError as error:
+            raise OrbitrtError(f"{path}: damaged: delete it to start anew") from error
+        if metadata["recipe"] != recipe:
+            raise OrbitrtError(
+                f"{path.parent}: it holds a run with other settings or data: give another --out"
+            )
+
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+        progress = json.loads(metadata["progress"])
+        self._step, self.history = progress["step"], progress["history"]
+        self._module.load_state_dict(under("live/"))
+        self.average.load_state_dict(under("average/"))
+        state = self._optimiser.state_dict()
+        parameters = [p for group in self._optimiser.param_groups for p in group["params"]]
+        # The fused optimiser needs each moment laid out in memory as its parameter is.
+        state["state"] = {
+            index: {
+                name: torch.empty_like(parameter).copy_(value) if value.ndim else value
+                for name, value in under(f"moments/{index}/").items()
+            }
+            for index, parameter in enumerate(parameters)
+            if self._step
+        }
+        self._optimiser.load_state_dict(state)
+        self._scaler.load_state_dict(progress["scaler"])
