@@ -10,7 +10,7 @@ from orbitrt import Detector, OrbitrtError
 from orbitrt.calibration.gate import Limits
 from orbitrt.data import scoring
 from orbitrt.errors import GateError
-from orbitrt.export import pipeline
+from orbitrt.export import pipeline, quantizing
 from orbitrt.export.pipeline import ExportOptions, export
 from orbitrt.runtime.engines import EngineSlot
 from tests.support.exports import Exported, save
@@ -33,7 +33,7 @@ def test_the_manifest_records_every_variant_with_its_accuracy(bundle):
 
 
 def test_validation_images_only_accept_or_refuse(model, data, limits, tmp_path, monkeypatch):
-    real_read, real_quantize, read = scoring.read_image, pipeline._quantize, []
+    real_read, real_quantize, read = scoring.read_image, pipeline.quantize, []
 
     def watched_quantize(*arguments):
         with monkeypatch.context() as patch:
@@ -43,7 +43,7 @@ def test_validation_images_only_accept_or_refuse(model, data, limits, tmp_path, 
                 )
             return real_quantize(*arguments)
 
-    monkeypatch.setattr(pipeline, "_quantize", watched_quantize)
+    monkeypatch.setattr(pipeline, "quantize", watched_quantize)
     export(model, tmp_path / "out", ExportOptions("int8", data, limits=limits, calibration="max"))
     assert {path.parents[1].name for path in read} == {"train"}
 
@@ -88,7 +88,7 @@ def test_a_refusal_leaves_the_earlier_bundle_as_it_was(
     def clip_everything(plans, *rest):
         return replace(plans[0], ranges=dict.fromkeys(plans[0].ranges, 0.3))
 
-    monkeypatch.setattr(pipeline, "search", clip_everything)
+    monkeypatch.setattr(quantizing, "search", clip_everything)
     before = snapshot(own_bundle.parent)
     with pytest.raises(GateError, match=r"refused by the accuracy gate.*mAP50-95"):
         export(model, own_bundle, ExportOptions("int8", data, limits=limits, calibration="max"))
@@ -128,7 +128,7 @@ def test_an_export_replaces_a_bundle_but_never_a_users_files(model, own_bundle):
 
 def test_the_peers_model_keeps_its_accuracy_in_int8_on_openvino(shared, tmp_path, monkeypatch):
     """Signed activations score under 43 here on some CPUs, against FP32's 54.3."""
-    monkeypatch.setattr(pipeline, "search", lambda plans, *rest: plans[0])
+    monkeypatch.setattr(quantizing, "search", lambda plans, *rest: plans[0])
     options = ExportOptions(
         "int8",
         shared / "data/spark/data.yaml",

@@ -1,6 +1,7 @@
 """A small network with YOLOv8's building blocks, and a few seconds' training for it."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,6 +10,9 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from tests.support.scenes import scene
+
+# Stored, so that all machines test one network. `python -m tests.support.networks` writes it.
+WEIGHTS = Path(__file__).with_name("shapes.npz")
 
 
 def conv(before, after, kernel=1, stride=1):
@@ -149,7 +153,13 @@ def untrained(net):
     return net.eval()
 
 
-def trained(steps=220):
+def trained():
+    net = Net()
+    net.load_state_dict({name: torch.from_numpy(v) for name, v in np.load(WEIGHTS).items()})
+    return net.eval()
+
+
+def train(steps=220):
     torch.manual_seed(0)
     rng, net = np.random.default_rng(0), Net().to(memory_format=torch.channels_last)
     for branch in net.score:
@@ -174,4 +184,8 @@ def trained(steps=220):
         (loss / positive.sum()).backward()
         optimiser.step()
         schedule.step()
-    return net.eval()
+    np.savez_compressed(WEIGHTS, **{name: v.numpy() for name, v in net.state_dict().items()})
+
+
+if __name__ == "__main__":
+    train()

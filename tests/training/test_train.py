@@ -26,7 +26,7 @@ def few(tmp_path_factory):
 def test_grbi_learns_and_its_checkpoint_passes_the_gate_in_int8(
     data, limits, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("orbitrt.export.pipeline.search", lambda plans, *rest: plans[0])
+    monkeypatch.setattr("orbitrt.export.quantizing.search", lambda plans, *rest: plans[0])
     options = "--imgsz", 64, "--epochs", 18, "--batch", 8, "--lr", 0.004, "--mosaic", "off"
     assert run("train", "--data", data, "--out", tmp_path, *options).status == 0
     assert json.loads((tmp_path / "history.json").read_text())[-1]["mAP50"] > 70
@@ -68,7 +68,9 @@ def test_a_deep_mono_camera_carries_through_fine_tuning_to_the_bundle(tmp_path):
         replace(recipe, model=str(first), agnostic=True), tmp_path / "data", tmp_path / "second"
     )
     assert Checkpoint.load(first).names == ("class0", "class1")
-    manifest = export(second, tmp_path / "bundle", ExportOptions("fp32")).manifest
+    manifest = export(
+        second, tmp_path / "bundle", ExportOptions("fp32", camera=Camera(12))
+    ).manifest
     assert (manifest.names, manifest.camera) == (("object",), recipe.camera)
     assert manifest.variants[0].network.channels == 1
 

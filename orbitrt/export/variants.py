@@ -1,0 +1,80 @@
+"""A bundle's variants: their graphs, and what each must answer on the golden frames."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from orbitrt.calibration.qdq import Plan
+from orbitrt.data.dataset import Dataset, shuffled
+from orbitrt.export import graphs
+from orbitrt.export.master import Master
+from orbitrt.progress import track
+from orbitrt.runtime import golden
+from orbitrt.runtime.backends.onnxruntime import OnnxRuntime
+from orbitrt.runtime.bundle import (
+    Graph,
+    Variant,
+)
+from orbitrt.runtime.camera import Camera
+from orbitrt.runtime.frames import naming, read_image
+from orbitrt.runtime.letterbox import fit
+from orbitrt.runtime.network import Precision
+from orbitrt.runtime.pipeline import Outputs, Settings
+
+GOLDEN_FILE = "golden/frames.npz"
+_GOLDEN_FRAMES = 4
+_PRECISIONS: tuple[Precision, ...] = ("int8", "fp16", "fp32")
+
+
+def _golden_frames(master: Master, camera: Camera, dataset: Dataset | None) -> list[np.ndarray]:
+    """Frames that already fit the input, so that no backend's resize comes into the comparison."""
+    height, width = master.network.height, master.network.width
+    if dataset is None:  # blotches of every size, which reach every level of the head
+        noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+        sides = 64 >> np.arange(_GOLDEN_FRAMES)
+        return [cv2.resize(noise[:side, :side], (width, height)) for side in sides]
+    frames = []
+    # Frames with objects come first: empty sky says little about the box branch.
+    samples = sorted(shuffled(dataset.train), key=lambda s: not (s.labels and len(s.labels.xyxy)))
+    for sample in samples[:_GOLDEN_FRAMES]:
+        image = read_image(sample.image)
+        with naming(sample.image):
+            image = camera.develop(image)
+        box = fit(*image.shape[:2], height, width)
+        frames.append(cv2.resize(image, (box.width, box.height)))
+    return frames
+
+
+def make_variants(
+    master: Master, lowest: Precision, camera: Camera, plan: Plan | None, dataset: Dataset | None
+) -> tuple[list[Variant], dict[str, bytes]]:
+    """A variant for `lowest` and each higher precision, and the files that they name."""
+    network, frames = master.network, _golden_frames(master, camera, dataset)
+    settings = Settings(network, replace(camera, pixel_format="image"))
+
+    def reference_outputs(graph: bytes) -> list[Outputs]:
+        with closing(OnnxRuntime(optimise=False).open(graph, settings)) as pipeline:
+            return [pipeline.raw_outputs(frame) for frame in frames]
+
+    fp32 = reference_outputs(graphs.derive(master, "gpu", "fp32", camera))
+    variants, files = [], {GOLDEN_FILE: golden.pack({f"{i}": f for i, f in enumerate(frames)})}
+    for precision in track(_PRECISIONS[_PRECISIONS.index(lowest) :], "writing graphs"):
+        name, by_content, by_role = f"{precision}-{network.height}x{network.width}", {}, {}
+        for role in graphs.roles(precision, camera):
+            graph = graphs.derive(
+                master, role, precision, camera, plan if precision == "int8" else None
+            )
+            if graph not in by_content:
+                entry = by_content[graph] = Graph(
+                    f"{name}/{role}.onnx", f"golden/{name}.{role}.npz"
+                )
+                files[entry.file] = graph
+                outputs = reference_outputs(graph)
+                files[entry.golden_outputs] = golden.record(network, precision, outputs, fp32)
+                if precision == "fp32":  # the rewrites must be exact on this very model
+                    golden.check(network, golden.record(network, precision, fp32, fp32), outputs)
+            by_role[role] = by_content[graph]
+        variants.append(Variant(name, precision, network, by_role))
+    return variants, files
