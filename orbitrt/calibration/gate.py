@@ -74,8 +74,8 @@ class Verdict:
         return max(check.used for check in self.checks)
 
     def forecast(self, images: int) -> float:
-        """The share of the limits in use, plus the sampling noise of a set of this many images."""
-        spread = _ONE_SIDED_95 * math.sqrt(self.record["engine"]["images"] / images)
+        """The share of the limits in use, plus the noise of this set and of one of `images`."""
+        spread = _ONE_SIDED_95 * math.sqrt(1 + self.record["engine"]["images"] / images)
         return max(
             replace(check, loss=max(check.loss or 0, 0) + spread * check.noise).used
             for check in self.checks

@@ -10,6 +10,8 @@ from orbitrt.calibration.placement import ScaleGroup, moved_inputs
 from orbitrt.calibration.surgery import append, producer, reroute, set_constant
 
 LEVELS = 127
+# An x86 CPU without VNNI adds two products in 16 bits, which 2 * 255 * 64 just fits.
+WEIGHT_LEVELS = 64
 
 
 @dataclass(frozen=True, eq=False)

@@ -122,6 +122,12 @@ def test_the_cpu_graph_computes_the_masters_numbers(deep_bundle, frames):
     assert np.array_equal(*outputs)
 
 
+def test_no_two_products_overflow_the_16_bits_of_a_cpu_without_vnni(bundle):
+    constants = [node.inputs[0] for node in of_type(load(bundle, "cpu"), "DequantizeLinear")]
+    weights = [each.values for each in constants if isinstance(each, gs.Constant)]
+    assert 2 * 255 * max(int(abs(each).max()) for each in weights) in range(32000, 2**15)
+
+
 def test_a_backend_that_miscomputes_int8_fails_the_golden_frames(bundle, monkeypatch):
     opened, backend = Bundle.open(bundle), load_backend("openvino")
     slot = EngineSlot(opened, opened.variant(), backend, Camera())
