@@ -24,8 +24,8 @@ IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tif
 VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm"}
 # Our own drawings, which a folder run must not take for frames.
 DRAWN_SUFFIX = ".boxes.jpg"
-# Other containers only estimate their number of frames.
-_COUNTED_VIDEO_SUFFIXES = {".avi"}
+# Other containers give only a duration, which their sound may stretch a little.
+_COUNTED_VIDEO_SUFFIXES, _SLACK_SECONDS = {".avi"}, 1.0
 _OTHER_DEEP_TAGS = {b"RGB0", b"BGR0", b"0RGB", b"0BGR", b"RBA@", b"BRA@", b"@RBA", b"@BRA", b"P010"}
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
 # Unlike IMREAD_UNCHANGED, these flags keep the depth and also apply the EXIF rotation.
@@ -109,16 +109,16 @@ def _read_video(path: Path) -> Iterator[np.ndarray]:
         size = video.get(cv2.CAP_PROP_FRAME_HEIGHT), video.get(cv2.CAP_PROP_FRAME_WIDTH)
         check_size(*map(int, size))
         _keep_video_depth(video)
-        promised = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
-        for count in itertools.count():
-            was_read, pixels = video.read()
-            if not was_read:
-                if not count or (
-                    count < promised and path.suffix.lower() in _COUNTED_VIDEO_SUFFIXES
-                ):
-                    raise FrameError(f"the video ends after {count} of its {promised} frames")
-                return
-            yield pixels
+        promised, rate = int(video.get(cv2.CAP_PROP_FRAME_COUNT)), video.get(cv2.CAP_PROP_FPS)
+        count, seconds = 0, 0.0
+        while (read := video.read())[0]:
+            count, seconds = count + 1, video.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            yield read[1]
+        reached = count
+        if path.suffix.lower() not in _COUNTED_VIDEO_SUFFIXES:
+            reached = round(max(count, seconds * rate + 1) + max(_SLACK_SECONDS * rate, 2))
+        if not count or reached < promised:
+            raise FrameError(f"the video ends after {count} of its {promised} frames")
     finally:
         video.release()
 

@@ -20,6 +20,13 @@ from tests.support import scenes
 ENGINE = "engines/int8-96x96.openvino"
 
 
+def test_a_jetson_that_falls_back_to_its_cpu_says_so(bundle, monkeypatch, caplog):
+    monkeypatch.setattr("orbitrt.runtime.backends.JETSON_RELEASE", bundle)
+    monkeypatch.setattr("orbitrt.runtime.backends._is_installed", lambda name: False)
+    assert Detector(bundle).backend == "onnxruntime"
+    assert "GPU is NOT IN USE" in caplog.text
+
+
 def finds(found, rows):
     rows = np.array(rows)
     overlap = iou(rows[:, None, :4], found.xyxy) * (rows[:, 4:] == found.classes)

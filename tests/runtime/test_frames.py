@@ -86,6 +86,15 @@ def test_video_frames_are_numbered_and_a_cut_video_is_reported(frames, tmp_path)
     assert "of its 12 frames" in str(list(read_sources([path]))[-1])
 
 
+@pytest.mark.parametrize(("name", "codec"), [("pass.mkv", "MJPG"), ("pass.ts", "mp4v")])
+def test_a_video_that_states_only_its_duration_is_held_to_it(name, codec, frames, tmp_path):
+    path = write_video(tmp_path / name, [frames[0]] * 120, codec)
+    assert [frame.index for frame in read_sources([path])] == list(range(120))
+    if name.endswith("mkv"):  # a transport stream has no header, so a cut one is just shorter
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+        assert "of its 120 frames" in str(list(read_sources([path]))[-1])
+
+
 def test_sixteen_bit_video_keeps_its_depth(rng, tmp_path):
     counts = rng.integers(0, 4096, (32, 48), np.uint16)
     params = [cv2.VIDEOWRITER_PROP_DEPTH, cv2.CV_16U, cv2.VIDEOWRITER_PROP_IS_COLOR, 0]

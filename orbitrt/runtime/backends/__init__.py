@@ -24,6 +24,7 @@ _BACKENDS = {
     "onnxruntime": ("onnxruntime", "OnnxRuntime", "eval"),
 }
 BACKEND_NAMES = tuple(_BACKENDS)
+JETSON_RELEASE = Path("/etc/nv_tegra_release")
 _ORT_CUDA_LIBRARY = "libonnxruntime_providers_cuda.so"
 
 
@@ -90,6 +91,10 @@ def choose_backend(name: str = "auto", *, cpu_only: bool = False) -> Backend:
                 log.warning(
                     "%s is installed but cannot run, so it is skipped: %s", candidate, error
                 )
+    if not cpu_only and JETSON_RELEASE.exists():
+        log.warning(
+            "this Jetson's GPU is NOT IN USE, and its CPU is far slower: run `orbitrt doctor`"
+        )
     return load_backend("onnxruntime")
 
 
