@@ -17,13 +17,14 @@ def train(
     imgsz: Annotated[str, Option(metavar="HxW")] = "640",
     epochs: Annotated[int, Option(min=1)] = 100,
     batch: Annotated[int, Option(min=2, help="Over all processes together.")] = 16,
-    lr: Annotated[float, Option(min=0, help="AdamW's highest learning rate.")] = 0.002,
+    lr: Annotated[float, Option(min=0, help="The highest learning rate.")] = 0.002,
     seed: Annotated[int, Option(min=0)] = 0,
     without: Annotated[str, Option(help="Parts to switch off, with commas.")] = "",
     focal: Annotated[bool | None, Option(help="Focal loss. [default: as in the paper]")] = None,
     mosaic: Annotated[
         Literal["plain", "contrast", "off"] | None, Option(help="[default: as in the paper]")
     ] = None,
+    grow: Annotated[bool, Option("--grow", help="Start at half of --imgsz: faster.")] = False,
     agnostic: Annotated[bool, Option("--agnostic", help="Merge all classes into one.")] = False,
     mono: Annotated[bool, Option("--mono", help="One input channel.")] = False,
     bit_depth: options.BitDepth = None,
@@ -47,6 +48,7 @@ def train(
         without=options.parse_list(without),
         focal=focal,
         mosaic=mosaic,
+        grow=grow,
         agnostic=agnostic,
         mono=mono,
         camera=Camera.from_options(bit_depth, black_level, gamma, pixel_format),

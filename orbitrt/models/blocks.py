@@ -105,15 +105,34 @@ class GSConv(nn.Module):
         half = after // 2
         self.dense = Conv(before, half, kernel, stride, activation=activation)
         self.depthwise = Conv(half, half, 5, groups=half, activation=activation)
+        self.shuffles = True
 
     def forward(self, x: Tensor) -> Tensor:
         dense = self.dense(x)
-        return torch.stack([dense, self.depthwise(dense)], 2).flatten(1, 2)
+        halves = [dense, self.depthwise(dense)]
+        return torch.stack(halves, 2).flatten(1, 2) if self.shuffles else torch.cat(halves, 1)
+
+    def stop_shuffling(self, *readers: Conv) -> Tensor:
+        """Reorder the readers' weights instead. Returns where each channel used to go."""
+        order = torch.arange(2 * self.dense.conv.out_channels)
+        if self.shuffles:
+            order, self.shuffles = order.view(-1, 2).T.flatten(), False
+        for reader in readers:
+            reader.reorder_inputs(order)
+        return order
 
 
-def vov_gscsp(before: int, after: int) -> nn.Module:
-    half = after // 2
-    body = nn.Sequential(
-        GSConv(half, half // 2), GSConv(half // 2, half, 3, activation=nn.Identity)
-    )
-    return CrossStage(before, after, Residual(body, Conv(half, half, 3, activation=nn.Identity)))
+class SlimStage(CrossStage):
+    """VoV-GSCSP."""
+
+    def __init__(self, before: int, after: int) -> None:
+        half = after // 2
+        body = nn.Sequential(
+            GSConv(half, half // 2), GSConv(half // 2, half, 3, activation=nn.Identity)
+        )
+        super().__init__(before, after, Residual(body, Conv(half, half, 3, activation=nn.Identity)))
+
+    def fold(self) -> None:
+        first, second = self.body.body
+        first.stop_shuffling(second.dense)
+        self.body.shortcut.reorder_outputs(second.stop_shuffling(self.leave))

@@ -35,12 +35,16 @@ class Checkpoint:
     size: tuple[int, int]
     camera: Camera = field(default_factory=Camera)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, *, half: bool = False) -> None:
+        """`half` rounds the filters to FP16, which halves the file."""
         network = self.network
         about = _Description(
             1, network.architecture, network.channels, self.names, self.size, self.camera
         )
-        weights = {name: value.contiguous() for name, value in network.state_dict().items()}
+        weights = {
+            name: (value.half() if half and value.ndim > 1 else value).contiguous()
+            for name, value in network.state_dict().items()
+        }
         metadata = {_KEY: msgspec.json.encode(about, order="deterministic").decode()}
         write_file(path, save(weights, metadata))
 

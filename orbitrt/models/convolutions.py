@@ -42,6 +42,15 @@ class Conv(nn.Module):
         if isinstance(self.norm, nn.BatchNorm2d):
             self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
 
+    def reorder_inputs(self, order: Tensor) -> None:
+        """Expect the first channels in another order: at place i, what came at `order[i]`."""
+        self.conv.weight.data[:, : len(order)] = self.conv.weight.data[:, order]
+
+    def reorder_outputs(self, order: Tensor) -> None:
+        self.fold()
+        for values in (self.conv.weight, self.conv.bias):
+            values.data = values.data[order]
+
 
 class RepConv(Conv):
     """REB's unit: 3x3, 1x1 and identity branches in training, and one 3x3 once folded."""
@@ -73,10 +82,11 @@ class RepConv(Conv):
 
 
 def folded(module: M) -> M:
-    """A copy for inference, with no batch normalisation and no parallel branch left."""
+    """A copy for inference, with no batch normalisation, parallel branch or shuffle left."""
 
     def fold_below(parent: nn.Module) -> None:
-        if isinstance(parent, Conv):
+        # A block may regroup its own convolutions, so it goes before them.
+        if hasattr(parent, "fold"):
             parent.fold()
         for child in parent.children():
             fold_below(child)

@@ -13,13 +13,13 @@ from torch.nn import functional
 
 from orbitrt.errors import OrbitrtError
 from orbitrt.models.attention import BiFormer
-from orbitrt.models.blocks import C2f, GSConv, PoolPyramid, c3, vov_gscsp
+from orbitrt.models.blocks import C2f, GSConv, PoolPyramid, SlimStage, c3
 from orbitrt.models.context import ContextFusion, SpatialEnhancement
 from orbitrt.models.convolutions import Conv
 from orbitrt.runtime.network import Network
 
 STRIDES, BINS = (8, 16, 32), 16
-_OBJECTS_AT_640 = 5
+_OBJECTS_AT_640, _BIN_SLOPE = 5, -0.4
 
 Family = Literal["yolov8n", "yolov5s"]
 _PARTS = {"yolov8n": ("slim_neck", "reb", "biformer", "iaff"), "yolov5s": ("ccfm", "awm", "siem")}
@@ -79,6 +79,11 @@ class _PathAggregation(nn.Module):
             self.shrink.append(shrink(fine, fine, 3, 2))
             self.up.append(block(fine + passed, coarse))
 
+    def fold(self) -> None:
+        for shrink, up in zip(self.shrink, self.up, strict=True):
+            if isinstance(shrink, GSConv):
+                shrink.stop_shuffling(up.enter, up.bypass)
+
     def forward(self, levels: Sequence[Tensor]) -> list[Tensor]:
         maps = list(levels)
         for fine in reversed(range(len(self.down))):
@@ -111,7 +116,7 @@ class DetectionNetwork(nn.Module):
         self.stages = nn.ModuleList(self._v8_stages() if is_v8 else self._v5_stages())
         self.context = each_level("ccfm", partial(ContextFusion, awm="awm" in parts))
         block, shrink = (
-            (vov_gscsp, GSConv) if "slim_neck" in parts else (C2f if is_v8 else c3, Conv)
+            (SlimStage, GSConv) if "slim_neck" in parts else (C2f if is_v8 else c3, Conv)
         )
         self.neck = _PathAggregation(widths, block, shrink, narrows=not is_v8)
         self.enhance = each_level("siem", SpatialEnhancement)
@@ -124,6 +129,9 @@ class DetectionNetwork(nn.Module):
             nn.init.constant_(
                 branch[-1].bias, math.log(_OBJECTS_AT_640 / classes / (640 / stride) ** 2)
             )
+        for branch in self.boxes:
+            # Start with boxes of a few cells, or large objects go to the finest level and stay.
+            branch[-1].bias.data = _BIN_SLOPE * torch.arange(BINS).repeat(4)
 
     def describe(self, size: tuple[int, int]) -> Network:
         if any(side % max(STRIDES) for side in size):

@@ -11,7 +11,7 @@ from orbitrt.runtime.letterbox import PAD
 
 _ZOOM, _SHIFT = 0.5, 0.1
 _BRIGHTNESS, _SATURATION, _MOST_NOISE = 0.4, 0.7, 0.03
-_LEAST_VISIBLE, _LEAST_SIDE = 0.1, 2
+_LEAST_VISIBLE, _LEAST_SIDE, _SPECK_SIDE = 0.1, 2, 3
 _SMALL_SIDE, _PASTES = 32, 3
 
 
@@ -75,13 +75,16 @@ def contrast_quartet(picture: Picture, rng: np.random.Generator) -> list[Picture
 
 
 def compose(
-    pictures: Sequence[Picture], size: tuple[int, int], rng: np.random.Generator
+    pictures: Sequence[Picture], size: tuple[int, int], rng: np.random.Generator, share: float = 1
 ) -> Picture:
-    """One picture near the middle, or four that meet at a random point, at a random zoom."""
+    """One picture near the middle, or four that meet at a random point, at a random zoom.
+
+    A canvas that is a `share` of the full size shows them whole, or a part at their own scale.
+    """
     first, extent = pictures[0].image, np.array(size[::-1])
     canvas = np.full((*size, first.shape[2]), PAD * _white(first) // 255, first.dtype)
-    zoom = rng.uniform(1 - _ZOOM, 1 + _ZOOM)
-    spread = _SHIFT if len(pictures) == 1 else _SHIFT + zoom / 2
+    zoom = rng.uniform(1 - _ZOOM, 1 + _ZOOM) * share ** min(rng.uniform(0, 2), 1)
+    spread = _SHIFT + (max(zoom / share - 1, 0) if len(pictures) == 1 else zoom / share) / 2
     meeting = extent * (0.5 + rng.uniform(-spread, spread, 2))
     sides = [(0.5, 0.5)] if len(pictures) == 1 else [(1, 1), (0, 1), (1, 0), (0, 0)]
     placed = []
@@ -95,7 +98,9 @@ def compose(
     boxes = whole.clip(0, np.tile(extent, 2))
     is_cut = (boxes != whole).any(axis=1)
     is_sliver = ((boxes[:, 2:] - boxes[:, :2]).min(axis=1) < _LEAST_SIDE) & is_cut
-    kept = (area(boxes) > _LEAST_VISIBLE * area(whole)) & ~is_sliver
+    # Shrunk to a speck, an object would teach the network that stars are objects.
+    is_speck = ((whole[:, 2:] - whole[:, :2]).max(axis=1) < _SPECK_SIDE) & (zoom < 1)
+    kept = (area(boxes) > _LEAST_VISIBLE * area(whole)) & ~is_sliver & ~is_speck
     classes = np.concatenate([picture.classes for picture in pictures])
     return Picture(canvas, boxes[kept], classes[kept])
 

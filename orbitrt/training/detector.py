@@ -21,7 +21,7 @@ from orbitrt.runtime.bundle import to_json
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.detections import Thresholds
 from orbitrt.runtime.pipeline import CpuPipeline, Outputs, Settings
-from orbitrt.training.examples import Examples, Mosaic
+from orbitrt.training.examples import Epoch, Examples, Mosaic
 from orbitrt.training.loop import Team, Trainer, join_team
 from orbitrt.training.loss import DetectionLoss
 
@@ -45,6 +45,7 @@ class Recipe:
     without: tuple[str, ...] = ()
     focal: bool | None = None
     mosaic: Mosaic | None = None
+    grow: bool = False
     agnostic: bool = False
     mono: bool = False
     camera: Camera = field(default_factory=Camera)
@@ -71,6 +72,12 @@ def _starting_point(recipe: Recipe, names: tuple[str, ...]) -> DetectionNetwork:
     if recipe.without or recipe.mono:
         raise OrbitrtError("a checkpoint fixes the architecture: leave out --without and --mono")
     return Checkpoint.load(Path(recipe.model)).for_classes(names)
+
+
+def _plan_epoch(recipe: Recipe, number: int, mosaic: Mosaic) -> Epoch:
+    done = number / max(recipe.epochs - 1, 1)
+    scale = (1 + done**2) / 2 if recipe.grow else 1
+    return Epoch(number, mosaic if number < _MOSAIC_UNTIL * recipe.epochs else "off", scale)
 
 
 @torch.no_grad()
@@ -123,8 +130,8 @@ def _train(recipe: Recipe, dataset: Dataset, out: Path, team: Team) -> None:
     share = slice(team.rank, None, team.size)
 
     for epoch in range(len(trainer.history), recipe.epochs):
-        form = mosaic if epoch < _MOSAIC_UNTIL * recipe.epochs else "off"
-        record = trainer.epoch(examples.batches(epoch, form, batch, share, workers), steps)
+        plan = _plan_epoch(recipe, epoch, mosaic)
+        record = trainer.epoch(examples.batches(plan, batch, share, workers), steps)
         if team.rank:
             continue
         if (recipe.epochs - 1 - epoch) % max(recipe.epochs // _VALIDATIONS, 1) == 0:

@@ -25,6 +25,14 @@ Example = tuple[np.ndarray, np.ndarray, np.ndarray]
 _CACHE_BYTES = 2 << 30
 
 
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    mosaic: Mosaic
+    scale: float = 1.0
+    """The share of the network's height and width that its images have."""
+
+
 def _collate(examples: Sequence[Example]) -> Batch:
     images, boxes, classes = zip(*examples, strict=True)
     # One more, so that a batch of empty sky still has a row of objects.
@@ -67,21 +75,24 @@ class Examples(Dataset):
             self._cache[index] = picture
         return picture
 
-    def __getitem__(self, key: tuple[int, int, Mosaic]) -> Example:
-        epoch, index, mosaic = key
-        rng = np.random.default_rng([self.seed, epoch, index])
-        others = rng.integers(len(self.samples), size=3 if mosaic == "plain" else 0)
+    def __getitem__(self, key: tuple[Epoch, int]) -> Example:
+        (epoch, index), network = key, self.network
+        rng = np.random.default_rng([self.seed, epoch.number, index])
+        others = rng.integers(len(self.samples), size=3 if epoch.mosaic == "plain" else 0)
         pictures = [augment.turn(self.picture(int(each)), rng) for each in (index, *others)]
-        if mosaic == "contrast":
+        if epoch.mosaic == "contrast":
             pictures = augment.contrast_quartet(pictures[0], rng)
-        picture = augment.compose(pictures, (self.network.height, self.network.width), rng)
+        stride = max(network.strides)
+        height, width = (
+            stride * max(round(side * epoch.scale / stride), 1)
+            for side in (network.height, network.width)
+        )
+        picture = augment.compose(pictures, (height, width), rng, width / network.width)
         return augment.expose(picture.image, rng), picture.boxes.astype(np.float32), picture.classes
 
-    def batches(
-        self, epoch: int, mosaic: Mosaic, size: int, share: slice, workers: int
-    ) -> Iterator[Batch]:
+    def batches(self, epoch: Epoch, size: int, share: slice, workers: int) -> Iterator[Batch]:
         """An epoch's whole batches. Of each, this process takes its `share`."""
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.samples))
+        order = np.random.default_rng([self.seed, epoch.number]).permutation(len(self.samples))
         groups = order[: len(order) // size * size].reshape(-1, size)[:, share].tolist()
-        keys = [[(epoch, index, mosaic) for index in group] for group in groups]
+        keys = [[(epoch, index) for index in group] for group in groups]
         return iter(DataLoader(self, batch_sampler=keys, collate_fn=_collate, num_workers=workers))

@@ -1,6 +1,7 @@
 """The one training loop. It trains whatever module it is handed, and resumes after a kill."""
 
 import copy
+import ctypes
 import json
 import math
 import os
@@ -19,10 +20,12 @@ from torch import Tensor, distributed, nn
 from orbitrt.errors import OrbitrtError
 from orbitrt.files import write_file
 from orbitrt.progress import track
+from orbitrt.training import muon
 from orbitrt.training.loss import Batch
 
 _WARM_UP_SHARE, _FINAL_RATE_SHARE = 0.05, 0.01
 _WEIGHT_DECAY, _MOST_GRADIENT, _SLOWEST_AVERAGE = 0.02, 10.0, 0.9995
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 Objective = Callable[[Any, Batch], dict[str, Tensor]]
 
@@ -59,6 +62,13 @@ def _mixed_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
+def _keep_freed_memory() -> None:
+    """Or glibc hands every large tensor back, and a fifth of each step goes on page faults."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
 class Trainer:
     """`average` follows the weights as an exponential moving average, and is the one to use."""
 
@@ -70,14 +80,18 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self._objective, self._team, self._rate, self._steps = objective, team, rate, steps
         self._step = 0
-        groups = [
-            {
-                "params": [p for p in module.parameters() if (p.ndim > 1) == decays],
-                "weight_decay": w,
-            }
-            for decays, w in ((True, _WEIGHT_DECAY), (False, 0.0))
+        hidden = muon.hidden_weights(module)
+        rest = [p for p in module.parameters() if not any(p is weight for weight in hidden)]
+        others = [
+            {"params": [p for p in rest if (p.ndim > 1) == decays], "weight_decay": decay}
+            for decays, decay in ((True, _WEIGHT_DECAY), (False, 0.0))
         ]
-        self._optimiser = torch.optim.AdamW(groups, rate, fused=True)
+        self._optimisers = {
+            "muon": muon.Muon(hidden, rate, _WEIGHT_DECAY),
+            "adamw": torch.optim.AdamW(others, rate, fused=True),
+        }
+        if team.device.type == "cpu":
+            _keep_freed_memory()
         self._precision = _mixed_precision(team.device)
         self._scaler = torch.amp.GradScaler(
             team.device.type, enabled=self._precision == torch.float16
@@ -91,21 +105,22 @@ class Trainer:
     def _train_on(self, batch: Batch) -> dict[str, Tensor]:
         self._step += 1
         done, device = self._step / self._steps, self._team.device
-        for group in self._optimiser.param_groups:
-            group["lr"] = self._rate * min(
-                done / _WARM_UP_SHARE, 1 - done * (1 - _FINAL_RATE_SHARE)
-            )
+        rate = self._rate * min(done / _WARM_UP_SHARE, 1 - done * (1 - _FINAL_RATE_SHARE))
         images = batch.images.to(device, memory_format=torch.channels_last)
         with torch.autocast(device.type, self._precision, enabled=self._precision is not None):
             outputs = self._forward(images)
         losses = self._objective(
             outputs, Batch(images, batch.boxes.to(device), batch.classes.to(device))
         )
-        self._optimiser.zero_grad()
+        self._module.zero_grad()
         self._scaler.scale(sum(losses.values())).backward()
-        self._scaler.unscale_(self._optimiser)
+        for optimiser in self._optimisers.values():
+            self._scaler.unscale_(optimiser)
         nn.utils.clip_grad_norm_(self._module.parameters(), _MOST_GRADIENT, foreach=True)
-        self._scaler.step(self._optimiser)
+        for optimiser in self._optimisers.values():
+            for group in optimiser.param_groups:
+                group["lr"] = rate
+            self._scaler.step(optimiser)
         self._scaler.update()
         # The average spans about the last twentieth of the steps so far.
         keep = min(self._step / (self._step + 20), _SLOWEST_AVERAGE)
@@ -130,8 +145,9 @@ class Trainer:
     def save(self, path: Path, recipe: str) -> None:
         tensors = {f"live/{name}": value for name, value in self._module.state_dict().items()}
         tensors |= {f"average/{name}": value for name, value in self.average.state_dict().items()}
-        for index, moments in self._optimiser.state_dict()["state"].items():
-            tensors |= {f"moments/{index}/{name}": value for name, value in moments.items()}
+        for kind, optimiser in self._optimisers.items():
+            for index, moments in optimiser.state_dict()["state"].items():
+                tensors |= {f"{kind}/{index}/{name}": value for name, value in moments.items()}
         progress = {
             "step": self._step,
             "history": self.history,
@@ -160,16 +176,16 @@ class Trainer:
         self._step, self.history = progress["step"], progress["history"]
         self._module.load_state_dict(under("live/"))
         self.average.load_state_dict(under("average/"))
-        state = self._optimiser.state_dict()
-        parameters = [p for group in self._optimiser.param_groups for p in group["params"]]
-        # The fused optimiser needs each moment laid out in memory as its parameter is.
-        state["state"] = {
-            index: {
-                name: torch.empty_like(parameter).copy_(value) if value.ndim else value
-                for name, value in under(f"moments/{index}/").items()
+        for kind, optimiser in self._optimisers.items():
+            parameters = [p for group in optimiser.param_groups for p in group["params"]]
+            # The fused optimiser needs each moment laid out in memory as its parameter is.
+            moments = {
+                index: {
+                    name: torch.empty_like(parameter).copy_(value) if value.ndim else value
+                    for name, value in under(f"{kind}/{index}/").items()
+                }
+                for index, parameter in enumerate(parameters)
+                if self._step
             }
-            for index, parameter in enumerate(parameters)
-            if self._step
-        }
-        self._optimiser.load_state_dict(state)
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
         self._scaler.load_state_dict(progress["scaler"])

@@ -1,7 +1,7 @@
 """The detection loss: task-aligned assignment, CIoU, distribution focal loss, and BCE or focal."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from orbitrt.runtime.network import Network
 
 _CELLS_PER_OBJECT, _SCORE_POWER, _IOU_POWER = 10, 0.5, 6
 _GAINS = {"box": 7.5, "class": 0.5, "distribution": 1.5}
-_FOCAL_POWER = 1.5
+# The focal factor shrinks the class loss, and the gain restores its weight beside the boxes'.
+_FOCAL_POWER, _FOCAL_GAIN = 1.5, 4.0
 _TINY = 1e-7
 
 
@@ -69,8 +70,15 @@ def assign(
 
 class DetectionLoss:
     def __init__(self, network: Network, *, focal: bool) -> None:
-        self._anchors, self._bins = torch.from_numpy(network.anchors), network.bins
-        self._focal = focal
+        self._network, self._bins, self._focal = network, network.bins, focal
+        self._anchors: dict[tuple[int, int], Tensor] = {}
+
+    def _anchors_for(self, images: Tensor) -> Tensor:
+        height, width = size = tuple(images.shape[2:])
+        if size not in self._anchors:
+            anchors = replace(self._network, height=height, width=width).anchors
+            self._anchors[size] = torch.from_numpy(anchors).to(images.device)
+        return self._anchors[size]
 
     def _corners(self, side_logits: Tensor, anchors: Tensor) -> Tensor:
         steps = torch.arange(self._bins, device=anchors.device, dtype=anchors.dtype)
@@ -79,7 +87,7 @@ class DetectionLoss:
 
     def __call__(self, outputs: tuple[Tensor, Tensor], batch: Batch) -> dict[str, Tensor]:
         sides, logits = outputs[0].float().unflatten(2, (4, self._bins)), outputs[1].float()
-        anchors = self._anchors = self._anchors.to(logits.device)
+        anchors = self._anchors_for(batch.images)
         image, cell, target, quality = assign(
             anchors, self._corners(sides.detach(), anchors), logits, batch
         )
@@ -88,7 +96,7 @@ class DetectionLoss:
         wanted[image, cell, batch.classes[image, target]] = quality
         misfit = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         if self._focal:  # the paper's (1 - p) ** gamma, for targets that lie between 0 and 1
-            misfit = misfit * (logits.sigmoid() - wanted).abs() ** _FOCAL_POWER
+            misfit = _FOCAL_GAIN * misfit * (logits.sigmoid() - wanted).abs() ** _FOCAL_POWER
 
         sides, anchors, truth = sides[image, cell], anchors[cell], batch.boxes[image, target]
         box = 1 - complete_iou(self._corners(sides, anchors), truth)

@@ -12,6 +12,7 @@ from orbitrt import OrbitrtError
 from orbitrt.calibration.placement import place
 from orbitrt.export.master import load_master
 from orbitrt.models.attention import RoutingAttention
+from orbitrt.models.blocks import GSConv
 from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.models.convolutions import Conv, RepConv, folded
 from orbitrt.models.networks import ARCHITECTURES, Architecture, DetectionNetwork
@@ -88,6 +89,15 @@ def test_folding_holds_the_outputs_with_any_bn_statistics(seed, width, reb):
     assert torch.allclose(inference(x), block.eval()(x), rtol=0, atol=1e-4)
     assert [type(m) for m in inference.modules() if list(m.parameters(False))] == [nn.Conv2d]
     assert torch.equal(folded(inference)(x), inference(x))
+
+
+def test_folding_moves_every_shuffle_into_the_weights_and_leaves_the_original():
+    torch.manual_seed(0)
+    network, x = untrained(DetectionNetwork(ARCHITECTURES["grbi"], 2)), torch.rand(1, 3, 64, 96)
+    expected, inference = network.eval()(x), folded(network)
+    assert {m.shuffles for m in inference.modules() if isinstance(m, GSConv)} == {False}
+    for module in (network, inference, folded(inference)):
+        torch.testing.assert_close(module(x), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_routing_attends_to_exactly_the_best_regions():

@@ -31,11 +31,18 @@ def test_boxes_follow_their_objects_through_turns_and_mosaics(seed, count, dtype
     rng = np.random.default_rng(seed)
     turned = [augment.turn(marked(dtype, channels), rng) for _ in range(count)]
     assert assert_boxes_hold_the_marks(turned[0], slack=0).sum() == 240
-    picture = augment.compose(turned, (64, 96), rng)
+    picture = augment.compose(turned, (64, 96), rng, share=rng.choice([1, 0.7]))
     bright = assert_boxes_hold_the_marks(picture, slack=1)
     for x1, y1, x2, y2 in picture.boxes.round().astype(int):
         bright[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = False
     assert not bright[4:-4, 4:-4].any()  # only a sliver at the edge may go unlabelled
+
+
+def test_a_tiny_object_keeps_its_label_unless_it_is_shrunk_to_a_speck(rng):
+    tiny = Picture(np.zeros((64, 64, 3), np.uint8), np.array([[30.0, 30, 34, 34]]), np.array([0]))
+    boxes = [augment.compose([tiny], (64, 64), rng).boxes for _ in range(200)]
+    sides = np.diff(np.concatenate(boxes)[:, ::2])
+    assert 3 <= sides.min() < 3.2 and 130 < len(sides) < 170
 
 
 def test_contrast_mosaic_equalises_and_pastes_with_labels(rng):

@@ -12,9 +12,8 @@ ANCHORS = torch.from_numpy(NETWORK.anchors)
 
 
 def batch(boxes, classes):
-    return Batch(
-        torch.zeros(1), torch.tensor([boxes], dtype=torch.float32), torch.tensor([classes])
-    )
+    images = torch.zeros(1, 3, NETWORK.height, NETWORK.width)
+    return Batch(images, torch.tensor([boxes], dtype=torch.float32), torch.tensor([classes]))
 
 
 def test_complete_iou_by_hand():

@@ -14,7 +14,7 @@ from orbitrt.training.loop import Trainer
 from tests.support import scenes
 from tests.support.commands import run
 
-QUICK = Recipe("yolov8n", (64, 64), epochs=2, batch=4)
+QUICK = Recipe("yolov8n", (96, 96), epochs=2, batch=4, grow=True)
 
 
 @pytest.fixture(scope="module")
