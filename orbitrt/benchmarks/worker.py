@@ -53,6 +53,33 @@ class Worker:
 
         shutil.move(YOLO(weights).export(**options), to)
 
+    def train_ultralytics(
+        self, data: str, out: str, side: int, epochs: int, batch: int
+    ) -> list[float]:
+        """Each epoch's images a second, without its validation and saving."""
+        from ultralytics import YOLO
+
+        model, rates = YOLO("yolov8n.yaml"), []
+        starts: list[float] = []
+
+        def record(trainer: Any) -> None:
+            rates.append(len(trainer.train_loader.dataset) / (time.perf_counter() - starts[-1]))
+
+        model.add_callback("on_train_epoch_start", lambda _: starts.append(time.perf_counter()))
+        model.add_callback("on_train_epoch_end", record)
+        recipe = {"optimizer": "AdamW", "lr0": 0.002, "close_mosaic": 0, "device": "cpu"}
+        quiet = {"val": False, "plots": False, "project": out}
+        model.train(data=data, imgsz=side, epochs=epochs, batch=batch, **recipe, **quiet)
+        return rates
+
+    def train_orbitrt(self, data: str, out: str, side: int, epochs: int, batch: int) -> list[float]:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        from orbitrt.training.detector import Recipe, train
+
+        model = train(Recipe("yolov8n", (side, side), epochs, batch), Path(data), Path(out))
+        history = json.loads(model.with_name("history.json").read_text())
+        return [epoch["images a second"] for epoch in history]
+
     def load(self, model: str, variant: str | None, size: list[int], conf: float) -> None:
         self.predict = (
             _orbitrt(model, variant, conf) if variant else _ultralytics(model, size, conf)

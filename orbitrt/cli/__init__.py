@@ -8,7 +8,18 @@ import warnings
 
 import typer
 
-from orbitrt.cli import bench_peer, build, detect, doctor, evaluate, export, selftest, train
+from orbitrt.cli import (
+    bench_peer,
+    bench_train,
+    build,
+    detect,
+    doctor,
+    evaluate,
+    export,
+    render,
+    selftest,
+    train,
+)
 from orbitrt.errors import OrbitrtError, one_line
 
 app = typer.Typer(
@@ -18,6 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(render.render)
 app.command()(train.train)
 app.command()(export.export)
 app.command()(build.build)
@@ -26,6 +38,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(doctor.doctor)
 app.command()(selftest.selftest)
 app.command()(bench_peer.bench_peer)
+app.command()(bench_train.bench_train)
 
 
 class _StandardError(logging.Handler):

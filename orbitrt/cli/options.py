@@ -34,6 +34,13 @@ def parse_list(text: str) -> tuple[str, ...]:
     return tuple(word.strip() for word in text.split(",")) if text else ()
 
 
+def parse_range(option: str, text: str) -> tuple[float, float]:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*-\s*(\d+\.?\d*)", text.strip())
+    if not match or not 0 < float(match[1]) <= float(match[2]):
+        raise OrbitrtError(f"{option} is {text!r}: give LEAST-MOST above 0, such as 4-16")
+    return float(match[1]), float(match[2])
+
+
 def parse_size(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)(?:\s*[x,]\s*(\d+))?", text.strip().lower())
     size = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from orbitrt.data.samples import Labels, Sample, Source
@@ -59,6 +60,13 @@ def read_labels(path: Path, class_count: int | None = None) -> Labels:
             raise OrbitrtError(f"{path}:{number}: bad label row: {error}") from error
         rows[tuple(row)] = row
     return Labels.from_rows(list(rows.values()))
+
+
+def write_labels(path: Path, labels: Labels, height: int, width: int) -> None:
+    """From boxes in pixels."""
+    starts, ends = np.split(labels.xyxy / (width, height, width, height), 2, 1)
+    rows = np.column_stack([labels.classes, (starts + ends) / 2, ends - starts])
+    np.savetxt(path, rows[~labels.ignored], "%d %.6f %.6f %.6f %.6f")
 
 
 def read_samples(images: Sequence[Path], class_count: int | None = None) -> list[Sample]:

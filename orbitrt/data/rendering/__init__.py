@@ -1,0 +1,1 @@
+"""Labelled scenes: bodies ray-traced by Mitsuba, over a painted backdrop, through a sensor."""
