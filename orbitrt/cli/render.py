@@ -25,6 +25,8 @@ def render(
     sizes: Annotated[
         str | None, Option(metavar="MIN-MAX", help="Only targets this long, in pixels.")
     ] = None,
+    extra: Annotated[int, Option(min=0, max=1000, help="Up to this many more a frame.")] = 0,
+    hard: Annotated[bool, Option("--hard", help="Only the scenes most often missed.")] = False,
     stereo: Annotated[bool, Option("--stereo", help="Sequences from two cameras.")] = False,
     frames: Annotated[int, Option(min=1, max=10**5, help="Stereo: pairs a sequence.")] = 60,
     fps: Annotated[float, Option(min=0.001, help="Stereo: pairs a second.")] = 30,
@@ -41,14 +43,20 @@ def render(
     sides = options.parse_range("--sizes", sizes) if sizes else None
     if sides and not 2 <= sides[0] <= sides[1] <= max(size):
         raise OrbitrtError(f"--sizes is {sizes!r}: give pixels from 2 to {max(size)}")
-    if sides and stereo:
-        raise OrbitrtError("with --stereo, --diameter and --depths set the size: leave out --sizes")
+    if stereo and (sides or extra or hard):
+        raise OrbitrtError("--sizes, --extra and --hard are for datasets: leave out --stereo")
+    if hard and (sides or extra or backgrounds):
+        raise OrbitrtError("--hard sets the scene: leave out --sizes, --extra and --backgrounds")
     with needs_extra("render"):
+        from orbitrt.data.rendering.bodies import MESH_SUFFIXES
         from orbitrt.data.rendering.geometry import Pinhole
+        from orbitrt.data.rendering.settings import Stage
         from orbitrt.data.rendering.stereo import Rig, Script, write_sequences
-        from orbitrt.data.rendering.stills import set_stage, write_dataset
+        from orbitrt.data.rendering.stills import files_in, write_dataset
+        from orbitrt.runtime.frames import IMAGE_SUFFIXES
 
-    stage = set_stage(size, meshes, backgrounds, sides)
+    files = files_in(meshes, MESH_SUFFIXES), files_in(backgrounds, IMAGE_SUFFIXES)
+    stage = Stage(size, *files, sides, extra, hard)
     if stereo:
         rig = Rig(Pinhole(*size, fov), baseline, convergence)
         script = Script(

@@ -24,7 +24,10 @@ def train(
     mosaic: Annotated[
         Literal["plain", "contrast", "off"] | None, Option(help="[default: as in the paper]")
     ] = None,
-    grow: Annotated[bool, Option("--grow", help="Start at half of --imgsz: faster.")] = False,
+    grow_from: Annotated[
+        float, Option(min=0.25, max=1, help="Start at this share of --imgsz, which is faster.")
+    ] = 1.0,
+    until: Annotated[int | None, Option(min=1, help="Pause after this epoch.")] = None,
     agnostic: Annotated[bool, Option("--agnostic", help="Merge all classes into one.")] = False,
     mono: Annotated[bool, Option("--mono", help="One input channel.")] = False,
     bit_depth: options.BitDepth = None,
@@ -48,10 +51,10 @@ def train(
         without=options.parse_list(without),
         focal=focal,
         mosaic=mosaic,
-        grow=grow,
+        grow_from=grow_from,
         agnostic=agnostic,
         mono=mono,
         camera=Camera.from_options(bit_depth, black_level, gamma, pixel_format),
     )
-    checkpoint = detector.train(recipe, data, out)
+    checkpoint = detector.train(recipe, data, out, until)
     log.info("wrote %s: give it to `orbitrt export`", checkpoint)

@@ -45,7 +45,8 @@ class Recipe:
     without: tuple[str, ...] = ()
     focal: bool | None = None
     mosaic: Mosaic | None = None
-    grow: bool = False
+    grow_from: float = 1.0
+    """The share of `size` that the first epoch's images have."""
     agnostic: bool = False
     mono: bool = False
     camera: Camera = field(default_factory=Camera)
@@ -76,7 +77,7 @@ def _starting_point(recipe: Recipe, names: tuple[str, ...]) -> DetectionNetwork:
 
 def _plan_epoch(recipe: Recipe, number: int, mosaic: Mosaic) -> Epoch:
     done = number / max(recipe.epochs - 1, 1)
-    scale = (1 + done**2) / 2 if recipe.grow else 1
+    scale = recipe.grow_from + (1 - recipe.grow_from) * done**2
     return Epoch(number, mosaic if number < _MOSAIC_UNTIL * recipe.epochs else "off", scale)
 
 
@@ -97,7 +98,7 @@ def _validate(
     return {"mAP50": scores.ap(at_iou_50=True), "mAP50-95": scores.ap()}
 
 
-def _train(recipe: Recipe, dataset: Dataset, out: Path, team: Team) -> None:
+def _train(recipe: Recipe, dataset: Dataset, out: Path, team: Team, until: int) -> None:
     names = _class_names(dataset, recipe.agnostic)
     batch = min(recipe.batch, len(dataset.train))
     batch -= batch % team.size
@@ -129,7 +130,7 @@ def _train(recipe: Recipe, dataset: Dataset, out: Path, team: Team) -> None:
     workers = min(8, (os.cpu_count() or 1) // team.size) if team.device.type == "cuda" else 0
     share = slice(team.rank, None, team.size)
 
-    for epoch in range(len(trainer.history), recipe.epochs):
+    for epoch in range(len(trainer.history), min(until, recipe.epochs)):
         plan = _plan_epoch(recipe, epoch, mosaic)
         record = trainer.epoch(examples.batches(plan, batch, share, workers), steps)
         if team.rank:
@@ -144,9 +145,9 @@ def _train(recipe: Recipe, dataset: Dataset, out: Path, team: Team) -> None:
         log.info("epoch %d of %d: %s", epoch + 1, recipe.epochs, figures)
 
 
-def train(recipe: Recipe, data: Path, out: Path) -> Path:
+def train(recipe: Recipe, data: Path, out: Path, until: int | None = None) -> Path:
     """Train, or go on with the run in `out`. The result is the last epoch, never a chosen one."""
     dataset = load_dataset(data).held_apart()
     with join_team() as team:
-        _train(recipe, dataset, out, team)
+        _train(recipe, dataset, out, team, until or recipe.epochs)
     return out / MODEL_FILE

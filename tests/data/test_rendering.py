@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orbitrt.data.dataset import load_dataset
-from orbitrt.data.rendering import scenes
 from orbitrt.data.rendering.bodies import DEBRIS, Body, Part, load_spacecraft
 from orbitrt.data.rendering.chance import attitude
 from orbitrt.data.rendering.debris import debris
 from orbitrt.data.rendering.finishes import Finish
 from orbitrt.data.rendering.geometry import Pinhole, Pose, bounds_in_frame
+from orbitrt.data.rendering.scenes import render_scene
+from orbitrt.data.rendering.settings import Stage, usual_sides
 from orbitrt.data.rendering.solids import Kit, prism
 from orbitrt.data.rendering.spacecraft import spacecraft
 from orbitrt.data.rendering.tracer import Light, Tracer
@@ -82,10 +83,21 @@ def test_built_in_bodies_just_fit_the_unit_sphere(seed, make):
 
 
 def test_the_mix_has_small_targets_crowds_and_empty_frames(rng):
-    drawn = [scenes._sides(rng, scenes.Stage((640, 640)), index % 2) for index in range(3000)]
+    drawn = [usual_sides(rng, Stage((640, 640)), index % 2) for index in range(3000)]
     assert 0.55 < np.mean(np.concatenate(drawn) < 32) < 0.67
     assert 0.04 < np.mean([not sides for sides in drawn]) < 0.1
     assert max(map(len, drawn)) >= 20
+    crowded = [usual_sides(rng, Stage((640, 640), extra=40), False) for _ in range(200)]
+    assert np.mean([*map(len, crowded)]) > 18 and [] in crowded
+
+
+def test_hard_scenes_hold_one_body_that_is_often_barely_lit(rng):
+    lit = []
+    for frame, labels in (render_scene(rng, Stage((96, 96), hard=True)) for _ in range(30)):
+        assert len(labels.xyxy) <= 1
+        for x1, y1, x2, y2 in labels.xyxy.round().astype(int):
+            lit.append((frame[y1:y2, x1:x2] > np.median(frame) + 15).mean())
+    assert len(lit) > 24 and np.median(lit) < 0.2
 
 
 def test_a_dataset_loads_keeps_to_its_sizes_and_does_not_depend_on_the_workers(tmp_path):

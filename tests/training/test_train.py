@@ -14,7 +14,7 @@ from orbitrt.training.loop import Trainer
 from tests.support import scenes
 from tests.support.commands import run
 
-QUICK = Recipe("yolov8n", (96, 96), epochs=2, batch=4, grow=True)
+QUICK = Recipe("yolov8n", (96, 96), epochs=2, batch=4, grow_from=0.7)
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +51,8 @@ def test_a_killed_run_resumes_to_the_very_same_weights(few, tmp_path, monkeypatc
             patch.setattr(Trainer, "epoch", epoch)
             train(QUICK, few, tmp_path / "killed")
     assert train(QUICK, few, tmp_path / "killed").read_bytes() == whole
+    assert train(QUICK, few, tmp_path / "paused", until=1).read_bytes() != whole
+    assert train(QUICK, few, tmp_path / "paused").read_bytes() == whole
     with pytest.raises(OrbitrtError, match="other settings"):
         train(replace(QUICK, seed=1), few, tmp_path / "killed")
     (tmp_path / "whole/state.safetensors").unlink()

@@ -22,11 +22,13 @@ from orbitrt.runtime.frames import read_image
 from orbitrt.runtime.letterbox import with_channels
 
 
-def _stars(rng: Generator, size: Size) -> np.ndarray:
+def stars(rng: Generator, size: Size, *, faint: bool = False) -> np.ndarray:
+    """In display RGB. A `faint` sky has many weak stars, and no glow to outline a dark body."""
+    density, flux_range = ((0.015, 0.2), (4e-4, 4e-3)) if faint else ((2e-4, 0.12), (0.001, 0.02))
     sky: np.ndarray = np.zeros((*size, 3), np.float32)
-    count = int(size[0] * size[1] * pick(rng, (0, log_uniform(rng, 2e-4, 0.12)), (1, 7)))
+    count = int(size[0] * size[1] * pick(rng, (0, log_uniform(rng, *density)), (1, 7)))
     # Each magnitude has about three times the stars of the one before.
-    flux = log_uniform(rng, 0.001, 0.02) * (1 + rng.pareto(rng.uniform(1.1, 2), count))
+    flux = log_uniform(rng, *flux_range) * (1 + rng.pareto(rng.uniform(1.1, 2), count))
     colours = np.exp(rng.normal(0, rng.uniform(0, 0.3), (count, 1)) * (1, 0, -1))
     rows, columns = rng.integers(size, size=(count, 2)).T
     sky[rows, columns] = flux.clip(0, log_uniform(rng, 0.3, 6))[:, None] * colours
@@ -36,11 +38,13 @@ def _stars(rng: Generator, size: Size) -> np.ndarray:
         for place in rng.integers(size, size=(rng.integers(1, 6), 2)):
             bright[tuple(place)] = tint(rng, spread=0.25) * log_uniform(rng, 0.7, 7)
         sky = sky + cv2.GaussianBlur(bright, (0, 0), rng.uniform(0.55, 1))
+    if faint:
+        return np.sqrt(sky)
     clouds = np.exp(rng.uniform(0, 0.7) * fractal(rng, size, 150, 0.6))[..., None]
     return np.sqrt(sky + clouds * tint(rng) * log_uniform(rng, 1e-6, 1.5e-3))
 
 
-def _with_moon(rng: Generator, sky: np.ndarray) -> np.ndarray:
+def with_moon(rng: Generator, sky: np.ndarray) -> np.ndarray:
     """It is not labelled. Unlike a sphere nearby, it is patchy and stays bright out to its edge."""
     size, radius = sky.shape[:2], log_uniform(rng, 5, 18)
     centre = rng.uniform(0, size[::-1]).tolist()
@@ -69,9 +73,9 @@ def backdrop(rng: Generator, size: Size, pictures: Sequence[Path] = ()) -> np.nd
     else:
         view = pick(rng, ("sky", "limb", "ground"), (48, 25, 27))
         if view != "ground":
-            shown = _stars(rng, size)
+            shown = stars(rng, size)
             if rng.random() < (0.45 if view == "limb" else 0.14):
-                shown = _with_moon(rng, shown)
+                shown = with_moon(rng, shown)
         if view != "sky":
             ground = pick(rng, (earth.by_day, earth.by_night), (7, 2))(rng, size)
             shown = ground if view == "ground" else earth.at_the_limb(rng, ground, shown)

@@ -18,8 +18,9 @@ from orbitrt.data.rendering.bodies import CLASSES
 from orbitrt.data.rendering.chance import attitude, direction, tint
 from orbitrt.data.rendering.geometry import Pinhole, Pose
 from orbitrt.data.rendering.output import in_parallel, new_folder, save_picture
-from orbitrt.data.rendering.scenes import Stage, random_spacecraft
+from orbitrt.data.rendering.scenes import random_spacecraft
 from orbitrt.data.rendering.sensor import Sensor
+from orbitrt.data.rendering.settings import Stage
 from orbitrt.data.rendering.tracer import Light, Tracer
 from orbitrt.errors import OrbitrtError
 

@@ -8,38 +8,31 @@ import cv2
 import numpy as np
 import yaml
 
-from orbitrt.data.rendering.bodies import CLASSES, MESH_SUFFIXES
+from orbitrt.data.rendering.bodies import CLASSES
 from orbitrt.data.rendering.output import in_parallel, new_folder, save_picture
-from orbitrt.data.rendering.scenes import Stage, render_scene
+from orbitrt.data.rendering.scenes import render_scene
+from orbitrt.data.rendering.settings import Stage
 from orbitrt.data.yolo import write_labels
 from orbitrt.errors import OrbitrtError
 from orbitrt.runtime.boxes import area
-from orbitrt.runtime.frames import IMAGE_SUFFIXES, list_files
+from orbitrt.runtime.frames import list_files
 
 _SPLITS = ("train", "val")
 
 
-def _files(folder: Path | None, suffixes: set[str]) -> Sequence[Path]:
+def files_in(folder: Path | None, suffixes: set[str]) -> Sequence[Path]:
     files = list_files(folder, suffixes) if folder else []
     if folder and not files:
         raise OrbitrtError(f"{folder}: not a folder with {', '.join(sorted(suffixes))} files")
     return files
 
 
-def set_stage(
-    size: tuple[int, int],
-    meshes: Path | None = None,
-    backgrounds: Path | None = None,
-    sides: tuple[float, float] | None = None,
-) -> Stage:
-    return Stage(size, _files(meshes, MESH_SUFFIXES), _files(backgrounds, IMAGE_SUFFIXES), sides)
-
-
 def _write_scene(stage: Stage, seed: int, folder: Path, place: tuple[int, int]) -> np.ndarray:
     split, name = _SPLITS[place[0]], f"{place[1]:06d}"
     rng = np.random.default_rng([seed, *place])
     frame, labels = render_scene(rng, stage)
-    quality = cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(75, 96))
+    # What shows of a barely lit body would not survive much compression.
+    quality = cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(92 if stage.hard else 75, 96))
     save_picture(folder / "images" / split / f"{name}.jpg", frame, quality)
     write_labels(folder / "labels" / split / f"{name}.txt", labels, *stage.size)
     return area(labels.xyxy)
