@@ -16,11 +16,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Recipes read paths from the environment, so that spaces and quotes in them stay text.
 export MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
 
-.PHONY: engine flight test lint bench-peer gpu-check test-aarch64 constraints
+.PHONY: engine flight test lint bench-peer bench-train gpu-check test-aarch64 constraints
 
 engine: $(VENV)/.has-export
-	@test -n "$$MODEL" || { echo "error: give a detector: make engine MODEL=model.onnx DATA=data.yaml" >&2; exit 1; }
-	@$(BIN)/orbitrt export "$$MODEL" --precision "$$PRECISION" --out "$$OUT" \
+	@$(BIN)/orbitrt export "$${MODEL:-default}" --precision "$$PRECISION" --out "$$OUT" \
 		$${DATA:+--data "$$DATA"} $${IMGSZ:+--imgsz "$$IMGSZ"} $(ARGS)
 
 flight: $(VENV)/.has-eval
@@ -40,6 +39,9 @@ bench-peer: $(VENV)/.has-export $(PEER_VENV)/.has-peer
 	$(BIN)/orbitrt bench-peer "$$PEER_WEIGHTS" --data "$$PEER_DATA" \
 		--peer-python $(PEER_VENV)/bin/python $(addprefix --imgsz ,$(PEER_IMGSZ)) $(ARGS)
 
+bench-train: $(VENV)/.has-export $(PEER_VENV)/.has-peer
+	$(BIN)/orbitrt bench-train --data "$$PEER_DATA" --peer-python $(PEER_VENV)/bin/python $(ARGS)
+
 # Installs nothing where the machine's own Python has what it needs.
 gpu-check:
 	@python=$(PYTHON); \
@@ -55,6 +57,8 @@ constraints: $(VENV)/.has-dev
 		| $(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.10 \
 			--constraint - --no-header --no-annotate \
 		| grep -vE '^(cuda-|nvidia-(cu|n)|triton)' > constraints.txt
+
+-include weights.mk
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(if $(L4T),--system-site-packages) $(VENV)

@@ -9,9 +9,13 @@ from orbitrt.errors import needs_extra
 
 log = logging.getLogger(__name__)
 
+_DEFAULT = "default"
+
 
 def export(
-    model: Annotated[Path, Argument(metavar="MODEL", help="ONNX, or a checkpoint.")],
+    model: Annotated[
+        str, Argument(metavar="[MODEL]", help="ONNX, a checkpoint, or the model that ships.")
+    ] = _DEFAULT,
     out: Annotated[
         Path | None, Option(help="The bundle's folder. [default: build/PRECISION]")
     ] = None,
@@ -42,7 +46,8 @@ def export(
 ) -> None:
     """Turn a model into a checked bundle, and build its engine."""
     size = options.parse_size(imgsz) if imgsz else None
-    model.stat()  # a mistyped path should not wait for torch to load
+    if model != _DEFAULT:
+        Path(model).stat()  # a mistyped path should not wait for torch to load
     with needs_extra("export"):
         from orbitrt.calibration.gate import Limits
         from orbitrt.export import pipeline
@@ -60,5 +65,9 @@ def export(
         names=options.parse_list(names or "") or None,
         layout=layout,
     )
-    bundle = pipeline.export(model, out or Path("build", precision), chosen)
+    out = out or Path("build", precision)
+    if model == _DEFAULT:
+        bundle = pipeline.export_default(out, chosen)
+    else:
+        bundle = pipeline.export(Path(model), out, chosen)
     log.info("wrote %s: try `orbitrt detect %s IMAGE`", bundle.folder, bundle.folder)

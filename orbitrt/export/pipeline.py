@@ -9,11 +9,13 @@ from orbitrt.calibration.gate import Gate, Limits
 from orbitrt.calibration.statistics import METHODS
 from orbitrt.data.dataset import Dataset, load_dataset
 from orbitrt.errors import OrbitrtError
+from orbitrt.export import shipped
 from orbitrt.export.building import build_engine
 from orbitrt.export.checking import Scorer, pass_gate
 from orbitrt.export.layouts import Layout
 from orbitrt.export.master import Master, load_master
 from orbitrt.export.quantizing import Trials, quantize
+from orbitrt.export.sample import draw_sample
 from orbitrt.export.variants import GOLDEN_FILE, make_variants
 from orbitrt.files import replacing_folder, sha256
 from orbitrt.runtime.backends import choose_backend
@@ -122,4 +124,15 @@ def export(model: Path, out: Path, options: ExportOptions) -> Bundle:
             if is_default:
                 slot.store(engine)
         Bundle.write(staging, manifest, {})  # again, now with the accuracy records
+        if dataset:
+            draw_sample(staging, dataset, options.limits.conf, backend.name)
     return Bundle(out, manifest)
+
+
+def export_default(out: Path, options: ExportOptions) -> Bundle:
+    """The model that ships. Without data, its own scenes calibrate and check it."""
+    if options.data:
+        return export(shipped.MODEL, out, options)
+    log.info("no --data, so the default model's rendered scenes stand in for your camera's")
+    with shipped.unpacked_scenes() as scenes:
+        return export(shipped.MODEL, out, replace(options, data=scenes))

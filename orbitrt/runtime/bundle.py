@@ -14,6 +14,7 @@ from orbitrt.runtime.backends import GraphRole
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import Network, Precision
 
+SAMPLE = "sample.jpg"
 FORMAT_VERSION = 1
 MANIFEST, MANIFEST_CHECKSUM, ENGINES = "manifest.json", "manifest.sha256", "engines"
 
@@ -118,7 +119,7 @@ def require_replaceable(folder: Path) -> None:
     if not folder.is_dir():
         raise OrbitrtError(f"{folder}: it is a file: give a folder as --out")
     ours = re.compile(
-        rf"{MANIFEST}|{MANIFEST_CHECKSUM}|{ENGINES}/[^/]+|golden/[^/]+\.npz"
+        rf"{MANIFEST}|{MANIFEST_CHECKSUM}|{SAMPLE}|{ENGINES}/[^/]+|golden/[^/]+\.npz"
         rf"|(int8|fp16|fp32)-\d+x\d+/({'|'.join(get_args(GraphRole))})\.onnx"
     )
     is_bundle = (folder / MANIFEST_CHECKSUM).exists()

@@ -31,6 +31,12 @@ def draw(frame: np.ndarray, found: Detections, names: Sequence[str], camera: Cam
     return canvas
 
 
+def draw_as_jpeg(
+    frame: np.ndarray, found: Detections, names: Sequence[str], camera: Camera
+) -> bytes:
+    return cv2.imencode(".jpg", draw(frame, found, names, camera))[1].tobytes()
+
+
 class Album:
     """A folder of drawn frames, in which no two frames share a file."""
 
@@ -43,5 +49,5 @@ class Album:
         stem = frame.source.stem + (f"-{frame.index:06}" if frame.index or is_video else "")
         name = f"{stem}-{len(self._taken)}" if stem in self._taken else stem
         self._taken.add(name)
-        _, encoded = cv2.imencode(".jpg", draw(frame.pixels, found, names, camera))
-        write_file(self._folder / f"{name}{DRAWN_SUFFIX}", encoded.tobytes())
+        encoded = draw_as_jpeg(frame.pixels, found, names, camera)
+        write_file(self._folder / f"{name}{DRAWN_SUFFIX}", encoded)

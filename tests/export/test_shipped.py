@@ -1,0 +1,38 @@
+import json
+import re
+
+import cv2
+import pytest
+
+from orbitrt.export import shipped
+from orbitrt.models.checkpoint import Checkpoint
+from orbitrt.models.networks import ARCHITECTURES
+from tests.support.commands import run
+
+
+def test_what_ships_is_small_and_is_the_whole_of_grbi():
+    checkpoint = Checkpoint.load(shipped.MODEL)
+    assert checkpoint.network.architecture == ARCHITECTURES["grbi"]
+    assert checkpoint.names == ("spacecraft", "debris")
+    assert shipped.MODEL.stat().st_size < 8e6 and shipped.SCENES.stat().st_size < 5e6
+
+
+def test_int8_needs_no_model_or_data_passes_the_gate_and_scores_what_the_card_says(tmp_path):
+    finished = run("export", "--precision", "int8", "--out", tmp_path)
+    assert finished.status == 0 and re.search(r"(spacecraft|debris) 0\.\d\d at", finished.stderr)
+    assert cv2.imread(str(tmp_path / "sample.jpg")).shape == (320, 320, 3)
+    variant, *_ = json.loads((tmp_path / "manifest.json").read_text())["variants"]
+    assert variant["precision"] == "int8" and variant["calibration"]["int8_layers"] > 60
+    card = (shipped.FOLDER / "MODEL_CARD.md").read_text()
+    stated = re.search(r"FP32 scores ([\d.]+) mAP50-95", card)[1]
+    assert variant["accuracy"]["fp32"]["map50_95"] == pytest.approx(float(stated), abs=0.2)
+
+
+def test_packing_what_ships_changes_nothing(tmp_path, monkeypatch):
+    model, scenes = shipped.MODEL, shipped.SCENES
+    with shipped.unpacked_scenes() as folder:
+        monkeypatch.setattr(shipped, "MODEL", tmp_path / "model")
+        monkeypatch.setattr(shipped, "SCENES", tmp_path / "scenes")
+        shipped.pack(model, folder)
+    assert shipped.MODEL.read_bytes() == model.read_bytes()
+    assert shipped.SCENES.stat().st_size == pytest.approx(scenes.stat().st_size, rel=0.01)

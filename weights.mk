@@ -1,0 +1,51 @@
+# `make weights`: the default model, from nothing. After a kill, the same command goes on.
+
+WEIGHTS ?= build/weights
+MESHES ?= $(wildcard ../shared/data/nasa/meshes)
+EARTH ?= $(wildcard ../shared/data/nasa/backgrounds/earth_*nasa*)
+# One for each GPU. On a CPU, two processes train faster than one with all the threads.
+PROCESSES ?= $(or $(filter-out 0,$(words $(wildcard /dev/nvidia[0-9]*))),2)
+export MESHES
+
+RENDER = $(BIN)/orbitrt render --imgsz 320 --out $@
+WITH_MESHES = $${MESHES:+--meshes "$$MESHES"}
+TRAIN = OMP_NUM_THREADS=$$(( ($$(nproc) - 1) / $(PROCESSES) + 1 )) GLOO_SOCKET_IFNAME=lo \
+	$(BIN)/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node $(PROCESSES) \
+	-m orbitrt train --imgsz 320 --batch 32 --out $(@D)
+DESCRIBE = echo '{train: [$(1), $(2)], val: scenes/images/val, names: [spacecraft, debris]}' > $(@D).yaml
+TOOLS = $(VENV)/.has-export $(VENV)/.has-render
+
+.PHONY: weights
+weights: $(WEIGHTS)/third/done | $(WEIGHTS)/shipped
+	$(BIN)/python -m orbitrt.export.shipped $(WEIGHTS)/third/model.safetensors $(WEIGHTS)/shipped
+
+$(WEIGHTS)/scenes: | $(TOOLS)
+	$(RENDER) --count 8000 --val 100 --seed 1 $(WITH_MESHES)
+
+$(WEIGHTS)/hard: | $(TOOLS)
+	$(RENDER) --count 3600 --val 0 --seed 3 --hard $(WITH_MESHES)
+
+$(WEIGHTS)/earth: | $(TOOLS)
+	$(if $(EARTH),mkdir -p $@-maps && cp -f $(EARTH) $@-maps)
+	$(RENDER) --count 1400 --val 0 --seed 4 $(WITH_MESHES) $(if $(EARTH),--backgrounds $@-maps)
+
+# Crowded, since the gate's sampling noise falls with the number of boxes.
+$(WEIGHTS)/shipped: | $(TOOLS)
+	$(RENDER) --count 140 --val 130 --seed 2 --extra 30
+
+$(WEIGHTS)/first/done: | $(WEIGHTS)/scenes
+	$(TRAIN) --model grbi --data $(WEIGHTS)/scenes --grow-from 0.5 --epochs 19 --until 9 --lr 0.005
+	touch $@
+
+$(WEIGHTS)/second/done: | $(WEIGHTS)/first/done $(WEIGHTS)/hard
+	$(call DESCRIBE,scenes/images/train,hard/images/train)
+	$(TRAIN) --model $(WEIGHTS)/first/model.safetensors --data $(@D).yaml \
+		--grow-from 0.7 --epochs 6 --mosaic off --lr 0.0035 --seed 1
+	touch $@
+
+$(WEIGHTS)/third/done: | $(WEIGHTS)/second/done $(WEIGHTS)/earth
+	cd $(WEIGHTS) && ls hard/images/train/* | head -n 800 > some-hard.txt
+	$(call DESCRIBE,earth/images/train,some-hard.txt)
+	$(TRAIN) --model $(WEIGHTS)/second/model.safetensors --data $(@D).yaml \
+		--epochs 2 --mosaic off --lr 0.0008 --seed 2
+	touch $@
