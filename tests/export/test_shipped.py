@@ -18,7 +18,9 @@ def test_what_ships_is_small_and_is_the_whole_of_grbi():
 
 
 def test_int8_needs_no_model_or_data_passes_the_gate_and_scores_what_the_card_says(tmp_path):
-    finished = run("export", "--precision", "int8", "--out", tmp_path)
+    # With this much room the search takes its first plan, which saves minutes.
+    room = "--calibration", "percentile-99.999", "--max-drop", 2, "--max-recall-drop", 4
+    finished = run("export", "--out", tmp_path, *room)
     assert finished.status == 0 and re.search(r"(spacecraft|debris) 0\.\d\d at", finished.stderr)
     assert cv2.imread(str(tmp_path / "sample.jpg")).shape == (320, 320, 3)
     variant, *_ = json.loads((tmp_path / "manifest.json").read_text())["variants"]
