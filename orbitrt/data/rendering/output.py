@@ -42,9 +42,8 @@ def in_parallel(work: Callable[[T], R], jobs: Sequence[T], frames_each: int = 1)
     workers = min(len(os.sched_getaffinity(0)), len(jobs), worthwhile)
     if workers < 2:
         return [work(job) for job in track(jobs, "rendering")]
-    os.environ["OPENBLAS_NUM_THREADS"] = (
-        "1"  # or each worker's idle threads spin on the others' cores
-    )
+    # Or each worker's idle threads would spin on the others' cores.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
     try:
         return list(track(pool.map(work, jobs), "rendering", len(jobs)))
