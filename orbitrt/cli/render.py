@@ -9,8 +9,6 @@ from orbitrt.errors import OrbitrtError, needs_extra
 
 log = logging.getLogger(__name__)
 
-_SMALL_AREA = 32**2
-
 
 def render(
     out: Annotated[Path, Option(help="A new or empty folder.")],
@@ -22,6 +20,7 @@ def render(
     seed: Annotated[int, Option(min=0)] = 0,
     meshes: Annotated[Path | None, Option(help="Spacecraft as glTF, OBJ, PLY or STL.")] = None,
     backgrounds: Annotated[Path | None, Option(help="Pictures with no targets in them.")] = None,
+    bit_depth: options.BitDepth = None,
     sizes: Annotated[
         str | None, Option(metavar="MIN-MAX", help="Only targets this long, in pixels.")
     ] = None,
@@ -45,18 +44,20 @@ def render(
         raise OrbitrtError(f"--sizes is {sizes!r}: give pixels from 2 to {max(size)}")
     if stereo and (sides or extra or hard):
         raise OrbitrtError("--sizes, --extra and --hard are for datasets: leave out --stereo")
-    if hard and (sides or extra or backgrounds):
-        raise OrbitrtError("--hard sets the scene: leave out --sizes, --extra and --backgrounds")
+    if hard and backgrounds:
+        raise OrbitrtError("--hard paints its own backdrops: leave out --backgrounds")
     with needs_extra("render"):
         from orbitrt.data.rendering.bodies import MESH_SUFFIXES
         from orbitrt.data.rendering.geometry import Pinhole
         from orbitrt.data.rendering.settings import Stage
         from orbitrt.data.rendering.stereo import Rig, Script, write_sequences
         from orbitrt.data.rendering.stills import files_in, write_dataset
+        from orbitrt.data.samples import SMALL_SIDE
+        from orbitrt.runtime.camera import Camera
         from orbitrt.runtime.frames import IMAGE_SUFFIXES
 
     files = files_in(meshes, MESH_SUFFIXES), files_in(backgrounds, IMAGE_SUFFIXES)
-    stage = Stage(size, *files, sides, extra, hard)
+    stage = Stage(size, *files, sides, extra, hard, Camera().overridden(bit_depth, None).bit_depth)
     if stereo:
         rig = Rig(Pinhole(*size, fov), baseline, convergence)
         script = Script(
@@ -66,7 +67,7 @@ def render(
         log.info("wrote %s", out)
         return
     areas = write_dataset(stage, 1000 if count is None else count, val, seed, out)
-    small = sum(int((each < _SMALL_AREA).sum()) for each in areas)
+    small = sum(int((each < SMALL_SIDE**2).sum()) for each in areas)
     log.info(
         "wrote %s: %d frames, %d of them empty; %d targets, %d of them small",
         *(out / "data.yaml", len(areas), sum(not len(each) for each in areas)),

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+SMALL_SIDE = 32  # COCO calls an object small if its area is under this square's
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:

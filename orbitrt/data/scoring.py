@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from orbitrt.data.samples import Labels, Sample
+from orbitrt.data.samples import SMALL_SIDE, Labels, Sample
 from orbitrt.errors import needs_extra
 from orbitrt.progress import track
 from orbitrt.runtime.boxes import area, iou, share_inside, to_xywh
@@ -19,7 +19,12 @@ with needs_extra("eval"):
 
 SCORING = Thresholds(conf=0.001)
 # The side of a square of the same area, in frame pixels. COCO's "small" is split in two.
-SIZES = {"tiny": (0, 16), "small": (16, 32), "medium": (32, 96), "large": (96, 100_000)}
+SIZES = {
+    "tiny": (0, 16),
+    "small": (16, SMALL_SIDE),
+    "medium": (SMALL_SIDE, 96),
+    "large": (96, 100_000),
+}
 MATCH_IOU = 0.5
 FALSE_ALARM, IGNORED = -1, -2
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from orbitrt.data.samples import SMALL_SIDE
 from orbitrt.runtime.boxes import area, shared_area
 from orbitrt.runtime.letterbox import PAD
 
 _ZOOM, _SHIFT = 0.5, 0.1
 _BRIGHTNESS, _SATURATION, _MOST_NOISE = 0.4, 0.7, 0.03
 _LEAST_VISIBLE, _LEAST_SIDE, _SPECK_SIDE = 0.1, 2, 3
-_SMALL_SIDE, _PASTES = 32, 3
+_PASTES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ def equalise(picture: Picture) -> Picture:
 def paste_small_objects(picture: Picture, rng: np.random.Generator) -> Picture:
     """Copy small objects to places where they cover nothing."""
     image, boxes, classes = picture.image.copy(), picture.boxes, picture.classes
-    small = np.flatnonzero(area(boxes) < _SMALL_SIDE**2)
+    small = np.flatnonzero(area(boxes) < SMALL_SIDE**2)
     for index in rng.choice(small, _PASTES) if len(small) else ():
         outline = np.concatenate([np.floor(boxes[index, :2]), np.ceil(boxes[index, 2:])]).astype(
             int
@@ -84,6 +85,10 @@ def compose(
     first, extent = pictures[0].image, np.array(size[::-1])
     canvas = np.full((*size, first.shape[2]), PAD * _white(first) // 255, first.dtype)
     zoom = rng.uniform(1 - _ZOOM, 1 + _ZOOM) * share ** min(rng.uniform(0, 2), 1)
+    # Shrunk to a speck, an object would teach the network that stars are objects.
+    labelled = np.concatenate([picture.boxes for picture in pictures])
+    smallest = (labelled[:, 2:] - labelled[:, :2]).max(axis=1).min(initial=np.inf)
+    zoom = max(zoom, _SPECK_SIDE / max(smallest, _SPECK_SIDE))
     spread = _SHIFT + (max(zoom / share - 1, 0) if len(pictures) == 1 else zoom / share) / 2
     meeting = extent * (0.5 + rng.uniform(-spread, spread, 2))
     sides = [(0.5, 0.5)] if len(pictures) == 1 else [(1, 1), (0, 1), (1, 0), (0, 0)]
@@ -98,9 +103,7 @@ def compose(
     boxes = whole.clip(0, np.tile(extent, 2))
     is_cut = (boxes != whole).any(axis=1)
     is_sliver = ((boxes[:, 2:] - boxes[:, :2]).min(axis=1) < _LEAST_SIDE) & is_cut
-    # Shrunk to a speck, an object would teach the network that stars are objects.
-    is_speck = ((whole[:, 2:] - whole[:, :2]).max(axis=1) < _SPECK_SIDE) & (zoom < 1)
-    kept = (area(boxes) > _LEAST_VISIBLE * area(whole)) & ~is_sliver & ~is_speck
+    kept = (area(boxes) > _LEAST_VISIBLE * area(whole)) & ~is_sliver
     classes = np.concatenate([picture.classes for picture in pictures])
     return Picture(canvas, boxes[kept], classes[kept])
 

@@ -127,10 +127,18 @@ def test_a_draco_mesh_with_textures_loads(shared):
     assert len(body.triangles) > 1000 and body.parts[0].finish.texture.std() > 0
 
 
+def test_hard_scenes_take_many_small_bodies(rng):
+    stage = Stage((96, 96), sides=(6, 12), extra=5, hard=True)
+    boxes = np.concatenate([render_scene(rng, stage)[1].xyxy for _ in range(8)])
+    assert len(boxes) > 8 and (boxes[:, 2:] - boxes[:, :2]).max() < 13
+
+
 def test_the_users_backgrounds_are_used(tmp_path):
-    cv2.imwrite(str(tmp_path / "red.PNG"), np.full((40, 50, 3), (0, 0, 40000), np.uint16))
+    cv2.imwrite(str(tmp_path / "red.PNG"), np.full((40, 50, 3), (0, 0, 2500), np.uint16))
     options = "--imgsz", 64, "--sizes", "4-6", "--count", 8, "--val", 0, "--backgrounds", tmp_path
-    assert run("render", *options, "--out", tmp_path / "out").status == 0
+    refused = run("render", *options, "--out", tmp_path / "out")
+    assert "--bit-depth" in refused.error
+    assert run("render", *options, "--bit-depth", 12, "--out", tmp_path / "out").status == 0
     colours = [cv2.imread(str(p)).mean((0, 1)) for p in tmp_path.glob("out/images/train/*")]
     assert 0 < sum(red > blue + 80 for blue, _, red in colours) < 8
 

@@ -38,11 +38,13 @@ def test_boxes_follow_their_objects_through_turns_and_mosaics(seed, count, dtype
     assert not bright[4:-4, 4:-4].any()  # only a sliver at the edge may go unlabelled
 
 
-def test_a_tiny_object_keeps_its_label_unless_it_is_shrunk_to_a_speck(rng):
-    tiny = Picture(np.zeros((64, 64, 3), np.uint8), np.array([[30.0, 30, 34, 34]]), np.array([0]))
+@pytest.mark.parametrize("side", [2, 4])
+def test_a_tiny_object_keeps_its_label_and_is_never_shrunk_to_a_speck(side, rng):
+    box = np.array([[30.0, 30, 30 + side, 30 + side]])
+    tiny = Picture(np.zeros((64, 64, 3), np.uint8), box, np.array([0]))
     boxes = [augment.compose([tiny], (64, 64), rng).boxes for _ in range(200)]
     sides = np.diff(np.concatenate(boxes)[:, ::2])
-    assert 3 <= sides.min() < 3.2 and 130 < len(sides) < 170
+    assert len(sides) == 200 and sides.min() == pytest.approx(min(side, 3))
 
 
 def test_contrast_mosaic_equalises_and_pastes_with_labels(rng):

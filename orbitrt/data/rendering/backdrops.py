@@ -18,7 +18,8 @@ from orbitrt.data.rendering.chance import (
     ramp,
     tint,
 )
-from orbitrt.runtime.frames import read_image
+from orbitrt.runtime.camera import Camera
+from orbitrt.runtime.frames import naming, read_image
 from orbitrt.runtime.letterbox import with_channels
 
 
@@ -57,19 +58,21 @@ def with_moon(rng: Generator, sky: np.ndarray) -> np.ndarray:
     return sky * (1 - disc) + disc * np.sqrt(lit / (lit + z + 0.05))[..., None] * maria * colour
 
 
-def _cut_from(rng: Generator, path: Path, size: Size) -> np.ndarray:
-    image = with_channels(read_image(path), 3)
+def _cut_from(rng: Generator, path: Path, size: Size, camera: Camera) -> np.ndarray:
+    image = read_image(path)
+    with naming(path):
+        image = with_channels(camera.develop(image), 3)
     zoom = min(np.divide(image.shape[:2], size)) * rng.uniform(0.3, 1)
     rows, columns = (max(int(side * zoom), 1) for side in size)
     y, x = rng.integers(np.subtract(image.shape[:2], (rows, columns)) + 1)
     cut = cv2.resize(image[y : y + rows, x : x + columns], size[::-1], interpolation=cv2.INTER_AREA)
-    return cut[..., ::-1] / np.iinfo(image.dtype).max
+    return cut[..., ::-1] / (255 if cut.dtype == np.uint8 else camera.white_level)
 
 
-def backdrop(rng: Generator, size: Size, pictures: Sequence[Path] = ()) -> np.ndarray:
+def backdrop(rng: Generator, size: Size, pictures: Sequence[Path], bit_depth: int) -> np.ndarray:
     """Linear RGB. Half of the backdrops come from `pictures`, if there are any."""
     if pictures and rng.random() < 0.5:
-        shown = _cut_from(rng, pick(rng, pictures), size)
+        shown = _cut_from(rng, pick(rng, pictures), size, Camera(bit_depth))
     else:
         view = pick(rng, ("sky", "limb", "ground"), (48, 25, 27))
         if view != "ground":

@@ -12,8 +12,9 @@ from orbitrt.data.rendering.backdrops import backdrop, stars, with_moon
 from orbitrt.data.rendering.chance import Size, direction, log_uniform, pick, tint
 from orbitrt.data.rendering.sensor import Sensor
 from orbitrt.data.rendering.tracer import Light, Lights
+from orbitrt.data.samples import SMALL_SIDE
 
-SMALL = (4.0, 32.0)
+SMALL = (4.0, float(SMALL_SIDE))
 _EARTHSHINE, _SUNLIGHT = 0.01, (1, 0.96, 0.88)
 
 
@@ -29,6 +30,8 @@ class Stage:
     extra: int = 0
     """The most bodies to add to a frame that is not empty."""
     hard: bool = False
+    bit_depth: int = 8
+    """Of the backgrounds that are 16-bit files."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +86,7 @@ def _lights(rng: Generator, behind: np.ndarray) -> Lights:
 
 
 def _usual(rng: Generator, stage: Stage) -> Setting:
-    behind = backdrop(rng, stage.size, stage.backgrounds)
+    behind = backdrop(rng, stage.size, stage.backgrounds, stage.bit_depth)
     lights, sensor = _lights(rng, behind), Sensor.random(rng, stage.size)
     return Setting(behind, lights, sensor, usual_sides(rng, stage, behind.mean() > _EARTHSHINE))
 
@@ -119,5 +122,10 @@ def _among_lookalikes(rng: Generator, stage: Stage) -> Setting:
 
 
 def random_setting(rng: Generator, stage: Stage) -> Setting:
-    choose = pick(rng, (_barely_lit, _among_lookalikes), (2, 1)) if stage.hard else _usual
-    return choose(rng, stage)
+    if not stage.hard:
+        return _usual(rng, stage)
+    setting = pick(rng, (_barely_lit, _among_lookalikes), (2, 1))(rng, stage)
+    if stage.sides or stage.extra:  # a small body needs more contrast to show than a near one
+        sides = usual_sides(rng, stage, setting.backdrop.mean() > _EARTHSHINE)
+        return replace(setting, sides=sides, least_contrast=0.15)
+    return setting

@@ -111,14 +111,14 @@ def _random_flight(rng: Generator, stage: Stage, rig: Rig, script: Script) -> Fl
 
 
 def film(
-    rng: Generator, rig: Rig, flights: Sequence[Flight], backgrounds: Sequence[Path] = ()
+    rng: Generator, rig: Rig, flights: Sequence[Flight], stage: Stage
 ) -> Iterator[list[tuple[np.ndarray, list[np.ndarray | None]]]]:
     """For each instant and each camera: the frame, and each body's box if it is in that frame."""
     camera, sensor = rig.camera, Sensor()
     sun = direction(rng) - (0, 0, 1), tint(rng, spread=0.05) * rng.uniform(1, 2.5)
     fill = np.array([0, 0, -1]), np.full(3, 0.1)
     # The backdrop is at infinity, so only a camera's turn moves it.
-    sky = backdrop(rng, (camera.height, camera.width), backgrounds)
+    sky = backdrop(rng, (camera.height, camera.width), stage.backgrounds, stage.bit_depth)
     warps = (camera.matrix @ turn @ np.linalg.inv(camera.matrix) for turn, _ in rig.eyes)
     skies = [
         cv2.warpPerspective(sky, warp, sky.shape[1::-1], borderMode=cv2.BORDER_REFLECT)
@@ -161,7 +161,7 @@ def _write_sequence(
         }
         for each in flights
     ]
-    for instant, views in enumerate(film(rng, rig, flights, stage.backgrounds)):
+    for instant, views in enumerate(film(rng, rig, flights, stage)):
         for eye, (frame, boxes) in zip(_EYES, views, strict=True):
             save_picture(folder / eye / f"{instant:06d}.png", frame)
             for body, box in zip(bodies, boxes, strict=True):
