@@ -14,12 +14,14 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # Recipes read paths from the environment, so that spaces and quotes in them stay text.
-export MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
+export PRUNE MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
+RETRAIN = $(strip $(if $(filter-out 0,$(PRUNE)),--prune "$$PRUNE") $(if $(filter-out 0,$(QAT)),--qat))
 
 .PHONY: engine flight test lint bench-peer bench-train gpu-check test-aarch64 constraints
 
 engine: $(VENV)/.has-export
-	@$(BIN)/orbitrt export "$${MODEL:-default}" --precision "$$PRECISION" --out "$$OUT" \
+	@$(BIN)/orbitrt $(if $(RETRAIN),compress $(RETRAIN),export) "$${MODEL:-default}" \
+		--precision "$$PRECISION" --out "$$OUT" \
 		$${DATA:+--data "$$DATA"} $${IMGSZ:+--imgsz "$$IMGSZ"} $(ARGS)
 
 flight: $(VENV)/.has-eval

@@ -28,7 +28,7 @@ from orbitrt.runtime.frames import read_image
 
 log = logging.getLogger(__name__)
 
-_FRAMES, _COLD_STARTS = 50, 3
+_FRAMES, _COLD_STARTS, _RESAMPLES = 50, 3, 400
 _PARITY_SHAPES = ((640, 640), (720, 1280), (479, 641), (1200, 500))
 _SETTLE_SECONDS = 0.25  # the last contestant's threads spin for a while after it stops
 
@@ -78,11 +78,11 @@ class Race:
             self._start(stack, contestant)("detect", self._images[0])
             return time.perf_counter() - start
 
-    def accuracy(self, contestant: Contestant, class_map: np.ndarray | None) -> float:
+    def accuracy(self, contestant: Contestant, class_map: np.ndarray | None) -> Scores:
         with ExitStack() as stack:
             detect = partial(self._detect, self._start(stack, contestant, SCORING.conf))
             results = detect_all(detect, self._dataset.val, class_map, contestant.name)
-        return Scores(results, Thresholds.conf).ap()
+        return Scores(results, Thresholds.conf)
 
     def parity(self, first: Contestant, second: Contestant) -> dict[str, float]:
         """The largest differences between two contestants' boxes, on frames of several shapes."""
@@ -102,6 +102,22 @@ class Race:
         return worst
 
 
+def _gains(scores: dict[str, Scores]) -> list[dict[str, Any]]:
+    """The first's mAP less each other's, with a 95% interval from a paired bootstrap."""
+    (_, ours), *others = scores.items()
+    draws = ours.resampled_ap(_RESAMPLES)
+    return [
+        {
+            "over": name,
+            "map50_95": ours.ap() - theirs.ap(),
+            "interval": np.nanpercentile(
+                draws - theirs.resampled_ap(_RESAMPLES), (2.5, 97.5)
+            ).tolist(),
+        }
+        for name, theirs in others
+    ]
+
+
 def describe(report: dict[str, Any]) -> str:
     rows, lead, parity = report["contestants"], report["lead"], report["fp32_parity"]
     return "\n".join(
@@ -114,8 +130,13 @@ def describe(report: dict[str, Any]) -> str:
                 f"| {r['cold_start_s']:.2f} | {r['map50_95']:.1f} |"
                 for r in rows
             ),
-            f"\norbitrt INT8 against {lead['over']}: {lead['speed']:.2f}x the speed, "
+            f"\n{lead['name']} against {lead['over']}: {lead['speed']:.2f}x the speed, "
             f"{lead['memory']:.2f} of the memory, first result {lead['cold_start']:.1f}x sooner.",
+            *(
+                f"Its mAP50-95 less that of {gain['over']}: {gain['map50_95']:+.1f} "
+                f"(95% interval {gain['interval'][0]:+.1f} to {gain['interval'][1]:+.1f})."
+                for gain in report["gains"]
+            ),
             f"FP32 against Ultralytics ONNX, {parity['boxes']} boxes on square and other frames: "
             f"within {parity['pixels']:.3f} px and {parity['score']:.5f} in score; "
             f"{parity['unmatched_frames']} frames differ in count.\n",
@@ -124,8 +145,21 @@ def describe(report: dict[str, Any]) -> str:
 
 
 def compare(
-    python: Path, weights: Path, data: Path, size: tuple[int, int], rounds: int, out: Path
+    python: Path,
+    weights: Path,
+    data: Path,
+    size: tuple[int, int],
+    rounds: int,
+    out: Path,
+    retrained: Sequence[Path] = (),
 ) -> dict[str, Any]:
+    """Of the `retrained` bundles, those of this size race too, and the first of them leads."""
+    extras = [
+        Contestant(f"orbitrt {path.name} (retrained)", Path(sys.executable), path, variant.name)
+        for path in retrained
+        for variant in [Bundle.open(path).variant()]
+        if (variant.network.height, variant.network.width) == size
+    ]
     dataset = load_dataset(data).held_apart()
     inputs = weights.read_bytes() + "".join(str(s.image.resolve()) for s in dataset.train).encode()
     folder = out / f"{size[0]}x{size[1]}-{sha256(inputs)[:8]}"
@@ -136,7 +170,7 @@ def compare(
         Contestant(f"orbitrt {precision.upper()}", Path(sys.executable), bundle, precision)
         for precision in ("fp32", "int8")
     ]
-    race, everyone = Race(dataset, size, folder), [*peers, *ours]
+    race, everyone = Race(dataset, size, folder), [*peers, *ours, *extras]
     class_map = dataset.class_map(Bundle.open(bundle).manifest.names, agnostic=False)
 
     log.info("timing %d rounds of %d frames", rounds, _FRAMES)
@@ -145,9 +179,11 @@ def compare(
         [race.cold_start(contestant) for contestant in everyone]
         for _ in track(range(_COLD_STARTS), "cold starts")
     ]
-    for row, contestant, seconds in zip(rows, everyone, zip(*starts, strict=True), strict=True):
-        row.update(cold_start_s=median(seconds), map50_95=race.accuracy(contestant, class_map))
-    fastest, int8 = min(rows[: len(peers)], key=lambda row: row["p50_ms"]), rows[-1]
+    scores = {contestant.name: race.accuracy(contestant, class_map) for contestant in everyone}
+    for row, seconds in zip(rows, zip(*starts, strict=True), strict=True):
+        row.update(cold_start_s=median(seconds), map50_95=scores[row["name"]].ap())
+    fastest = min(rows[: len(peers)], key=lambda row: row["p50_ms"])
+    int8 = rows[-(len(extras) or 1)]
     report = {
         "obtained": "measured",
         "machine": load_backend("openvino").fingerprint(),
@@ -155,11 +191,13 @@ def compare(
         "input": f"{size[0]}x{size[1]}",
         "contestants": rows,
         "lead": {
+            "name": int8["name"],
             "over": fastest["name"],
             "speed": fastest["p50_ms"] / int8["p50_ms"],
             "memory": int8["peak_mb"] / fastest["peak_mb"],
             "cold_start": fastest["cold_start_s"] / int8["cold_start_s"],
         },
+        "gains": _gains({c.name: scores[c.name] for c in (*extras, peers[1])}) if extras else [],
         "fp32_parity": race.parity(peers[1], ours[0]),
     }
     write_file(out / f"report-{report['input']}.json", to_json(report))

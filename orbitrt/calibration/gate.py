@@ -94,9 +94,15 @@ def _standard_error(samples: Sequence[float] | np.ndarray) -> float:
 class Gate:
     """Holds FP32's results. Without labels, FP32's own boxes above `conf` are taken as true."""
 
-    def __init__(self, reference: Sequence[Result], limits: Limits) -> None:
+    def __init__(
+        self, reference: Sequence[Result], limits: Limits, *, retrained: bool = False
+    ) -> None:
         self.limits = limits
         self.labelled = reference[0].labels is not None
+        # A retrained model draws other edges, and only labels could say whose are better.
+        at_iou_50 = retrained and not self.labelled
+        self.metric = "AP50" if at_iou_50 else "mAP50-95"
+        self.ap = partial(Scores.ap, at_iou_50=at_iou_50)
         self._labels = [result.labels or self._own_labels(result) for result in reference]
         self._fp32 = self.score(reference)
         self._fp32_folds = self._fp32.folds(_FOLDS)
@@ -140,13 +146,13 @@ class Gate:
             return Check(name, before, after, round(before - after, 6), limit, noise)
 
         checks = [
-            fall("mAP50-95", Scores.ap, limits.max_drop),
+            fall(self.metric, self.ap, limits.max_drop),
             fall(f"recall at {limits.conf:g}", attrgetter("recall"), limits.max_recall_drop),
         ]
         for size in SIZES:
-            check = Check(f"mAP50-95 of {size} objects")
+            check = Check(f"{self.metric} of {size} objects")
             if fp32.boxes(size) >= MIN_BOXES_PER_SIZE:
-                check = fall(check.name, partial(Scores.ap, size=size), 0)
+                check = fall(check.name, partial(self.ap, size=size), 0)
                 limit = 2 * limits.max_drop + _STANDARD_ERRORS * check.noise
                 check = replace(check, limit=limit, noise=0)
             checks.append(check)

@@ -12,6 +12,7 @@ from orbitrt.calibration.surgery import append, producer, reroute, set_constant
 LEVELS = 127
 # An x86 CPU without VNNI adds two products in 16 bits, which 2 * 255 * 64 just fits.
 WEIGHT_LEVELS = 64
+SMALLEST_SCALE = 1e-7  # still positive in FP16
 
 
 @dataclass(frozen=True, eq=False)

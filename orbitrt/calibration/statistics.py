@@ -11,7 +11,7 @@ import torch
 from modelopt.torch.quantization.calib import HistogramCalibrator
 
 from orbitrt.calibration.placement import ScaleGroup, moved_inputs
-from orbitrt.calibration.qdq import WEIGHT_LEVELS, Plan, Weights
+from orbitrt.calibration.qdq import SMALLEST_SCALE, WEIGHT_LEVELS, Plan, Weights
 from orbitrt.calibration.surgery import producer, session_exposing
 from orbitrt.progress import track
 from orbitrt.runtime.frames import naming, read_image
@@ -27,13 +27,12 @@ _HISTOGRAM_METHODS: dict[str, dict[str, Any]] = {
 METHODS = (*_HISTOGRAM_METHODS, "max")
 # Keeps time bounded on large inputs, and the histograms' 32-bit counts from overflowing.
 _MOST_VALUES_PER_TENSOR = 1_000_000
-_SMALLEST_SCALE = 1e-7  # still positive in FP16
 
 
 def quantize_weights(convolution: gs.Node, input_means: np.ndarray) -> Weights:
     """Round for each output channel, and take the mean error of that out of the bias."""
     weights = convolution.inputs[1].values
-    scales = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / WEIGHT_LEVELS, _SMALLEST_SCALE)
+    scales = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / WEIGHT_LEVELS, SMALLEST_SCALE)
     levels = np.round(weights / scales[:, None, None, None])
     error = (weights - levels * scales[:, None, None, None]).sum(axis=(2, 3))
     groups = convolution.attrs.get("group", 1)

@@ -12,6 +12,7 @@ from orbitrt.cli import (
     bench_peer,
     bench_train,
     build,
+    compress,
     detect,
     doctor,
     evaluate,
@@ -32,6 +33,7 @@ app = typer.Typer(
 app.command()(render.render)
 app.command()(train.train)
 app.command()(export.export)
+app.command()(compress.compress)
 app.command()(build.build)
 app.command()(detect.detect)
 app.command("eval")(evaluate.evaluate)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orbitrt.cli import options
-from orbitrt.errors import needs_extra
+from orbitrt.errors import OrbitrtError, needs_extra
 
 
 def bench_peer(
@@ -14,6 +14,9 @@ def bench_peer(
     data: Annotated[Path, Option(help="A labelled dataset.")],
     peer_python: Annotated[Path, Option(help="The Python of Ultralytics' own environment.")],
     imgsz: Annotated[list[str], Option(metavar="HxW", help="May be given several times.")],
+    retrained: Annotated[
+        list[Path] | None, Option(help="A compressed bundle to race too; then its controls.")
+    ] = None,
     rounds: Annotated[int, Option(min=1)] = 12,
     out: Path = Path("build/peer"),
 ) -> None:
@@ -21,8 +24,12 @@ def bench_peer(
     sizes = [options.parse_size(text) for text in imgsz]
     with needs_extra("export"):
         from orbitrt.benchmarks import peer
+        from orbitrt.runtime.bundle import Bundle
 
+    for bundle in retrained or ():
+        network = Bundle.open(bundle).variant().network
+        if (network.height, network.width) not in sizes:
+            raise OrbitrtError(f"{bundle}: add --imgsz {network.height}x{network.width} to race it")
     for size in sizes:
-        print(
-            peer.describe(peer.compare(peer_python, weights, data, size, rounds, out)), flush=True
-        )
+        report = peer.compare(peer_python, weights, data, size, rounds, out, retrained or ())
+        print(peer.describe(report), flush=True)

@@ -2,14 +2,28 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from orbitrt.errors import OrbitrtError
 
 MAX_INPUT_SIDE = 8192
+DEFAULT_MODEL = "default"
 
+Model = Annotated[
+    str, Argument(metavar="[MODEL]", help="ONNX, a checkpoint, or the model that ships.")
+]
+Out = Annotated[Path | None, Option(help="The bundle's folder. [default: build/PRECISION]")]
+Precision = Annotated[Literal["fp32", "fp16", "int8"], Option(case_sensitive=False)]
+InputSize = Annotated[str | None, Option(metavar="HxW", help="An input that fits the camera.")]
+MaxDrop = Annotated[float, Option(help="Points of mAP50-95 that may be lost.")]
+MaxRecallDrop = Annotated[float, Option(help="Points of recall that may be lost.")]
+Names = Annotated[str | None, Option(help="Class names with commas, if the file has none.")]
+Layout = Annotated[
+    Literal["raw", "yolov5", "final", "best-class"] | None,
+    Option(help="The output's layout, if the file does not show it."),
+]
 Bundle = Annotated[Path, Argument(metavar="BUNDLE", help="A folder written by `orbitrt export`.")]
 Backend = Annotated[
     str, Option(help="auto (the fastest here), tensorrt, onnxruntime-cuda, openvino, onnxruntime.")

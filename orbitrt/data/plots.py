@@ -91,7 +91,7 @@ def save_plots(scores: Scores, names: Sequence[str], folder: Path) -> None:
             "confusion_matrix.png": _confusion_figure(scores, names),
         }
         for name, figure in figures.items():
-            _save(figure, folder / name)
+            save_figure(figure, folder / name)
 
 
 def save_history(history: Sequence[dict[str, float]], path: Path) -> None:
@@ -105,10 +105,10 @@ def save_history(history: Sequence[dict[str, float]], path: Path) -> None:
         axes = figure.add_subplot(-(-len(titles) // 3), 3, position, title=title, xlabel="epoch")
         axes.plot(*zip(*points, strict=True), marker=".")
         axes.grid(alpha=0.3)
-    _save(figure, path)
+    save_figure(figure, path)
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=120)
     write_file(path, picture.getvalue())

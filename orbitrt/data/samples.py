@@ -23,6 +23,9 @@ class Labels:
         table = np.array(rows, np.float64).reshape(-1, 6)
         return cls(table[:, :4], table[:, 4].astype(int), table[:, 5] > 0)
 
+    def as_lists(self) -> list[object]:
+        return [each.tolist() for each in (self.xyxy, self.classes, self.ignored)]
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:

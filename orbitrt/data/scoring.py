@@ -98,6 +98,12 @@ class Scores:
         parts = (results[at::count] for at in range(min(count, len(results))))
         return [Scores(part, self.conf, self._recall_steps) for part in parts]
 
+    def resampled_ap(self, count: int) -> np.ndarray:
+        """mAP over bootstrap draws of the images. The draws are always the same, so they pair."""
+        draws = np.random.default_rng(0).integers(len(self.pairs), size=(count, len(self.pairs)))
+        sets = ([Result(*self.pairs[index]) for index in draw] for draw in draws)
+        return np.array([Scores(each, self.conf, self._recall_steps).ap() for each in sets])
+
     @cached_property
     def claims(self) -> list[np.ndarray]:
         return [match(found, labels) for found, labels in self.pairs]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from orbitrt.calibration.qat import ranges_by_tensor
 from orbitrt.calibration.surgery import session_exposing, tail, with_shapes
 from orbitrt.errors import OrbitrtError
 from orbitrt.export import heads, layouts
@@ -29,6 +30,8 @@ class Master:
     given_ranges: dict[str, float]
     camera: Camera | None = None
     """The one that a checkpoint was trained for."""
+    learnt_its_ranges: bool = False
+    """After QAT, `given_ranges` are the ones to use, and not just one more to try."""
 
     @property
     def selects_boxes(self) -> bool:
@@ -109,14 +112,16 @@ def _from_onnx(
     return Master(graph, network, names, source.given_ranges)
 
 
-def _from_checkpoint(
-    checkpoint: Checkpoint, size: Size | None, names: tuple[str, ...] | None
+def from_checkpoint(
+    checkpoint: Checkpoint, size: Size | None = None, names: tuple[str, ...] | None = None
 ) -> Master:
     network = checkpoint.network.describe(size or checkpoint.size)
     probe = _probe((network.channels, network.height, network.width))
     model, expected = trace(checkpoint.network, probe)
     graph = _rewrite(normalise(model, None).graph, probe, expected)
-    return Master(graph, network, names or checkpoint.names, {}, checkpoint.camera)
+    ranges = ranges_by_tensor(checkpoint, graph) if checkpoint.ranges else {}
+    names = names or checkpoint.names
+    return Master(graph, network, names, ranges, checkpoint.camera, bool(ranges))
 
 
 def load_master(
@@ -128,7 +133,7 @@ def load_master(
     checkpoint = Checkpoint.load(path) if path.suffix.lower() == SUFFIX else None
     try:
         if checkpoint:
-            master = _from_checkpoint(checkpoint, size, names)
+            master = from_checkpoint(checkpoint, size, names)
         else:
             master = _from_onnx(path, size, names, layout)
         if master.names and len(master.names) != master.network.classes:

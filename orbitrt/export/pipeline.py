@@ -9,7 +9,6 @@ from orbitrt.calibration.gate import Gate, Limits
 from orbitrt.calibration.statistics import METHODS
 from orbitrt.data.dataset import Dataset, load_dataset
 from orbitrt.errors import OrbitrtError
-from orbitrt.export import shipped
 from orbitrt.export.building import build_engine
 from orbitrt.export.checking import Scorer, pass_gate
 from orbitrt.export.layouts import Layout
@@ -70,17 +69,27 @@ def _check(options: ExportOptions) -> None:
         raise OrbitrtError(f"unknown --calibration: give auto, {', '.join(METHODS)}")
 
 
-def export(model: Path, out: Path, options: ExportOptions) -> Bundle:
-    """Write a checked bundle with its engine to `out`, or raise and leave `out` as it was."""
+def read_model(
+    model: Path, options: ExportOptions, dataset: Dataset | None
+) -> tuple[Master, tuple[str, ...], Camera]:
+    master = load_master(model, options.size, options.names, options.layout)
+    log.info("%s: %s", model.name, master.network.describe())
+    return master, _class_names(master, dataset), _camera(options.camera, master.camera or Camera())
+
+
+def export(
+    model: Path, out: Path, options: ExportOptions, original: Trials | None = None
+) -> Bundle:
+    """Write a checked bundle with its engine to `out`, or raise and leave `out` as it was.
+
+    A model that was compressed is gated against its `original`, and any other against itself.
+    """
     _check(options)
     require_replaceable(out)
     backend = choose_backend(options.backend)
     cpu = choose_backend(cpu_only=True) if backend.on_gpu else backend
     dataset = load_dataset(options.data).held_apart() if options.data else None
-    master = load_master(model, options.size, options.names, options.layout)
-    camera = _camera(options.camera, master.camera or Camera())
-    network, names = master.network, _class_names(master, dataset)
-    log.info("%s: %s", model.name, network.describe())
+    master, names, camera = read_model(model, options, dataset)
     if options.precision == "int8" and master.selects_boxes:
         raise OrbitrtError(
             f"{model}: its TopK or NMS cannot be cut off, and TensorRT fails INT8 builds that "
@@ -89,12 +98,13 @@ def export(model: Path, out: Path, options: ExportOptions) -> Bundle:
 
     plan = calibration = gate = None
     class_map = dataset.class_map(names, options.agnostic) if dataset else None
-    scorer = Scorer(network, camera, class_map)
+    scorer = Scorer(master.network, camera, class_map)
     if dataset is None:
         log.warning("no --data, so accuracy is NOT CHECKED; only golden frames are")
     else:
         trials = Trials(master, scorer, cpu)
-        gate = Gate(trials(None, dataset.val), options.limits)
+        reference = (original or trials)(None, dataset.val)
+        gate = Gate(reference, options.limits, retrained=original is not None)
         gate.require_working_reference()
         if options.precision == "int8":
             plan, calibration = quantize(trials, dataset, options.calibration, options.limits)
@@ -127,12 +137,3 @@ def export(model: Path, out: Path, options: ExportOptions) -> Bundle:
         if dataset:
             draw_sample(staging, dataset, options.limits.conf, backend.name)
     return Bundle(out, manifest)
-
-
-def export_default(out: Path, options: ExportOptions) -> Bundle:
-    """The model that ships. Without data, its own scenes calibrate and check it."""
-    if options.data:
-        return export(shipped.MODEL, out, options)
-    log.info("no --data, so the default model's rendered scenes stand in for your camera's")
-    with shipped.unpacked_scenes() as scenes:
-        return export(shipped.MODEL, out, replace(options, data=scenes))

@@ -20,53 +20,68 @@ from orbitrt.export.master import Master
 from orbitrt.progress import track
 from orbitrt.runtime.backends import Backend, BuildRequest
 from orbitrt.runtime.letterbox import Preprocessor
+from orbitrt.runtime.network import Precision
 
 log = logging.getLogger(__name__)
 
-_CALIBRATION_IMAGES, _SEARCH_IMAGES = 128, 600
+_CALIBRATION_IMAGES, _SEARCH_IMAGES, _IMAGES_AFTER_QAT = 128, 600, 8
 
 
 @dataclass(frozen=True)
 class Trials:
-    """Runs the master, or a plan of it, on the CPU before there is any bundle."""
+    """Runs the master, or a plan of it, before there is any bundle."""
 
     master: Master
     scorer: Scorer
     backend: Backend
 
-    def __call__(self, plan: Plan | None, samples: Sequence[Sample]) -> list[Result]:
-        request = BuildRequest("int8" if plan else "fp32", self.scorer.camera.deep)
+    def build(self, precision: Precision, plan: Plan | None) -> bytes:
+        request = BuildRequest(precision, self.scorer.camera.deep)
         route = self.backend.routes(request)[0]
-        graph = graphs.derive(self.master, route.graph, request.precision, self.scorer.camera, plan)
-        return self.scorer.run(self.backend, self.backend.compile(graph, route, request), samples)
+        graph = graphs.derive(self.master, route.graph, precision, self.scorer.camera, plan)
+        return self.backend.compile(graph, route, request)
+
+    def __call__(self, plan: Plan | None, samples: Sequence[Sample]) -> list[Result]:
+        return self.scorer.run(self.backend, self.build("int8" if plan else "fp32", plan), samples)
+
+    def calibrate(self, samples: Sequence[Sample], methods: Sequence[str]) -> list[Plan]:
+        """Plans with every group in INT8: from the model's own ranges if any, then by method."""
+        master, groups = self.master, place(self.master.graph)
+        if not any(group.tensors for group in groups):
+            raise OrbitrtError(
+                "the model has no convolutions that could run in INT8: export as fp16"
+            )
+        preprocess = Preprocessor(master.network, self.scorer.camera)
+        statistics = observe(master.graph, groups, [s.image for s in samples], preprocess)
+        plans = [statistics.plan(each) for each in track(methods, "choosing ranges")]
+        if given := master.given_ranges:
+            ranges = {
+                group: max((given[name] for name in group.tensors if name in given), default=top)
+                for group, top in plans[0].ranges.items()
+            }
+            method = "QAT" if master.learnt_its_ranges else "the model's own ranges"
+            plans.insert(0, replace(plans[0], method=method, ranges=ranges))
+        return plans
 
 
 def quantize(
     trials: Trials, dataset: Dataset, method: str, limits: Limits
 ) -> tuple[Plan, dict[str, Any]]:
     """The plan, and the manifest's record of it."""
-    master, train = trials.master, shuffled(dataset.train)
-    groups = place(master.graph)
-    if not any(group.tensors for group in groups):
-        raise OrbitrtError("the model has no convolutions that could run in INT8: export as fp16")
+    train = shuffled(dataset.train)
     count = min(_CALIBRATION_IMAGES, (len(train) + 1) // 2)
-    log.info("calibrating on %d training images", count)
-    images = [sample.image for sample in train[:count]]
-    statistics = observe(
-        master.graph, groups, images, Preprocessor(master.network, trials.scorer.camera)
-    )
-    methods = METHODS if method == "auto" else (method,)
-    plans = [statistics.plan(each) for each in track(methods, "choosing ranges")]
-    if given := master.given_ranges:
-        ranges = {
-            group: max((given[name] for name in group.tensors if name in given), default=top)
-            for group, top in plans[0].ranges.items()
-        }
-        plans.insert(0, replace(plans[0], method="the model's own ranges", ranges=ranges))
-
-    others = train[count:][:_SEARCH_IMAGES] or train
-    log.info("choosing the ranges and float layers on %d other training images", len(others))
-    plan = search(plans, trials, others, limits, len(dataset.val))
+    if trials.master.learnt_its_ranges and method == "auto":
+        log.info("using the ranges that the model was trained with")
+        count = min(count, _IMAGES_AFTER_QAT)
+        plans = trials.calibrate(train[:count], ["max"])
+        plan = plans[0]
+    else:
+        log.info("calibrating on %d training images", count)
+        plans = trials.calibrate(train[:count], METHODS if method == "auto" else [method])
+        others = train[count:][:_SEARCH_IMAGES] or train
+        log.info("choosing the ranges and float layers on %d other training images", len(others))
+        plan = search(plans, trials, others, limits, len(dataset.val))
+    groups = plans[0].ranges
     return plan, {
         "method": plan.method,
         "images": count,

@@ -1,6 +1,7 @@
 """The default model and its rendered scenes, as `make weights` packs them into the package."""
 
 import io
+import logging
 import sys
 import tempfile
 import zipfile
@@ -12,6 +13,8 @@ import orbitrt
 from orbitrt.files import write_file
 from orbitrt.models.checkpoint import SUFFIX, Checkpoint
 
+log = logging.getLogger(__name__)
+
 FOLDER = Path(orbitrt.__file__).with_name("shipped")
 MODEL, SCENES = FOLDER / f"default{SUFFIX}", FOLDER / "scenes.zip"
 
@@ -22,6 +25,19 @@ def unpacked_scenes() -> Iterator[Path]:
         with zipfile.ZipFile(SCENES) as archive:
             archive.extractall(folder)
         yield Path(folder)
+
+
+@contextmanager
+def resolve(model: str, data: Path | None) -> Iterator[tuple[Path, Path | None]]:
+    """A model's file and its data. Without data, the default model has its own scenes."""
+    if model != "default":
+        yield Path(model), data
+    elif data:
+        yield MODEL, data
+    else:
+        log.info("no --data, so the default model's rendered scenes stand in for your camera's")
+        with unpacked_scenes() as scenes:
+            yield MODEL, scenes
 
 
 def pack(checkpoint: Path, scenes: Path) -> None:

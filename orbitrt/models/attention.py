@@ -18,8 +18,8 @@ class RoutingAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Channels last, in and out."""
-        batch, height, length, width = map(int, x.shape)
-        side = self.side
+        batch, height, length, _ = map(int, x.shape)
+        side, width = self.side, self.out.in_features
         rows, columns = -(-height // side), -(-length // side)
         regions = rows * columns
         qkv = self.qkv(x)

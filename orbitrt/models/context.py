@@ -8,21 +8,37 @@ from orbitrt.models.attention import ChannelAttention
 from orbitrt.models.convolutions import Conv
 
 
+class SubPixel(Conv):
+    """Doubles a map's sides: each four channels of a convolution make one."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__(before, 4 * after)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.pixel_shuffle(super().forward(x), 2)
+
+
+class _Crop(nn.Module):
+    """Undoes the rounding up of an odd side. A module, so that QAT can round its output."""
+
+    def forward(self, grown: Tensor, fine: Tensor) -> Tensor:
+        return grown[..., : int(fine.shape[2]), : int(fine.shape[3])]
+
+
 class Merge(nn.Module):
     """Adds a coarse map to one twice as fine: by AWM, or by plain upsampling."""
 
     def __init__(self, coarse: int, fine: int, *, awm: bool) -> None:
         super().__init__()
-        self.project = Conv(coarse, 4 * fine if awm else fine)
+        self.project = (SubPixel if awm else Conv)(coarse, fine)
         self.attention = ChannelAttention(fine) if awm else None
+        self.crop = _Crop()
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        coarse = self.project(coarse)
-        if self.attention:
-            grown = functional.pixel_shuffle(coarse, 2)
-        else:
-            grown = functional.interpolate(coarse, scale_factor=2.0)
-        grown = grown[..., : int(fine.shape[2]), : int(fine.shape[3])]  # an odd side was rounded up
+        grown = self.project(coarse)
+        if not self.attention:
+            grown = functional.interpolate(grown, scale_factor=2.0)
+        grown = self.crop(grown, fine)
         return grown + (fine * self.attention(grown) if self.attention else fine)
 
 
@@ -67,9 +83,9 @@ class SpatialEnhancement(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.half_width = width // 2
-        self.halves = nn.ModuleList(_Directions(self.half_width) for _ in range(2))
+        self.halves = nn.ModuleList(_Directions(width // 2) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = zip(self.halves, x.split(self.half_width, 1), strict=True)
+        widths = [half.rows[0].conv.in_channels for half in self.halves]
+        parts = zip(self.halves, x.split(widths, 1), strict=True)
         return x + torch.cat([half(part) for half, part in parts], 1)

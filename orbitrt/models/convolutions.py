@@ -1,14 +1,23 @@
 """Convolutions with batch normalisation, and their folding into one plain convolution."""
 
 import copy
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
+from orbitrt.models.watching import watch
+
 M = TypeVar("M", bound=nn.Module)
+
+Activation = Literal["silu", "hardswish", "relu"]
+ACTIVATIONS: dict[Activation, type[nn.Module]] = {
+    "silu": nn.SiLU,
+    "hardswish": nn.Hardswish,
+    "relu": nn.ReLU,
+}
 
 
 def _norm(width: int) -> nn.BatchNorm2d:
@@ -42,6 +51,15 @@ class Conv(nn.Module):
         if isinstance(self.norm, nn.BatchNorm2d):
             self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
 
+    @torch.no_grad()
+    def unfold(self, variance: Tensor, mean: Tensor) -> None:
+        """Once folded: the same function, from unit filters and a normalisation of this output."""
+        conv, lengths = self.conv, self.conv.weight.flatten(1).norm(dim=1).clamp(min=1e-6)
+        self.norm = norm = _norm(len(lengths)).to(mean.device).eval()
+        norm.running_mean, norm.running_var = (mean - conv.bias) / lengths, variance / lengths**2
+        norm.weight.data, norm.bias.data = lengths * (norm.running_var + norm.eps).sqrt(), mean
+        conv.weight.data, conv.bias = conv.weight / lengths.view(-1, 1, 1, 1), None
+
     def reorder_inputs(self, order: Tensor) -> None:
         """Expect the first channels in another order: at place i, what came at `order[i]`."""
         self.conv.weight.data[:, : len(order)] = self.conv.weight.data[:, order]
@@ -67,9 +85,9 @@ class RepConv(Conv):
 
     def fold(self) -> None:
         """Equations 3 to 8 of the YOLO-GRBI paper."""
+        super().fold()
         if not self.branches:
             return
-        super().fold()
         pointwise, identity_norm = self.branches
         identity = copy.deepcopy(pointwise.conv)
         nn.init.dirac_(identity.weight)
@@ -93,3 +111,19 @@ def folded(module: M) -> M:
 
     fold_below(result := copy.deepcopy(module).eval())
     return result
+
+
+def convolutions(module: nn.Module) -> dict[str, Conv]:
+    return {name: inner for name, inner in module.named_modules() if isinstance(inner, Conv)}
+
+
+def unfolded(module: M, images: Tensor) -> M:
+    """A folded copy with batch normalisation put back, from these images, so that it trains."""
+
+    def moments(_: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.var_mean(output.transpose(0, 1).flatten(1), 1, correction=0)
+
+    seen = watch(result := folded(module), images, moments)
+    for name, conv in convolutions(result).items():
+        conv.unfold(*seen[f"{name}.conv"])
+    return result.requires_grad_()

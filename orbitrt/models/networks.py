@@ -31,6 +31,12 @@ class Architecture:
 
     family: Family
     parts: frozenset[str] = frozenset()
+    depths: tuple[int, ...] = (1, 2, 2, 1, 1)
+    """For YOLOv8's other scales: the steps in each backbone block, then in the neck's."""
+
+    @property
+    def uses_focal_loss(self) -> bool:
+        return bool(self.parts) and self.family == "yolov8n"
 
     def __post_init__(self) -> None:
         if unknown := self.parts - set(_PARTS[self.family]):
@@ -101,6 +107,10 @@ class DetectionNetwork(nn.Module):
     def __init__(self, architecture: Architecture, classes: int, channels: int = 3) -> None:
         super().__init__()
         self.architecture, self.classes, self.channels = architecture, classes, channels
+        self.is_plain = False
+        """Whether its parallel branches and shuffles have been folded away."""
+        self.is_sparse = False
+        """Whether weights that are zero must stay so."""
         parts, is_v8 = architecture.parts, architecture.family == "yolov8n"
         widths = (64, 128, 256) if is_v8 else (128, 256, 512)
 
@@ -115,23 +125,30 @@ class DetectionNetwork(nn.Module):
 
         self.stages = nn.ModuleList(self._v8_stages() if is_v8 else self._v5_stages())
         self.context = each_level("ccfm", partial(ContextFusion, awm="awm" in parts))
-        block, shrink = (
-            (SlimStage, GSConv) if "slim_neck" in parts else (C2f if is_v8 else c3, Conv)
-        )
+        usual = partial(C2f if is_v8 else c3, depth=architecture.depths[-1])
+        block, shrink = (SlimStage, GSConv) if "slim_neck" in parts else (usual, Conv)
         self.neck = _PathAggregation(widths, block, shrink, narrows=not is_v8)
         self.enhance = each_level("siem", SpatialEnhancement)
         self.boxes = nn.ModuleList(head(width, 4 * BINS, 4 * BINS) for width in widths)
         self.scores = nn.ModuleList(
             head(width, max(64, min(classes, 100)), classes) for width in widths
         )
-        for branch, stride in zip(self.scores, STRIDES, strict=True):
-            # Start at the odds that a cell holds an object, or the empty cells swamp the loss.
-            nn.init.constant_(
-                branch[-1].bias, math.log(_OBJECTS_AT_640 / classes / (640 / stride) ** 2)
-            )
+        self.expect_few_objects()
         for branch in self.boxes:
             # Start with boxes of a few cells, or large objects go to the finest level and stay.
             branch[-1].bias.data = _BIN_SLOPE * torch.arange(BINS).repeat(4)
+
+    def expect_few_objects(self) -> None:
+        """Start at the odds that a cell holds an object, or the empty cells swamp the loss."""
+        for branch, stride in zip(self.scores, STRIDES, strict=True):
+            odds = _OBJECTS_AT_640 / self.classes / (640 / stride) ** 2
+            nn.init.constant_(branch[-1].bias, math.log(odds))
+
+    def fold(self) -> None:
+        self.is_plain = True
+
+    def blank(self, size: tuple[int, int] = (64, 64)) -> Tensor:
+        return torch.zeros(1, self.channels, *size)
 
     def describe(self, size: tuple[int, int]) -> Network:
         if any(side % max(STRIDES) for side in size):
@@ -139,7 +156,7 @@ class DetectionNetwork(nn.Module):
         return Network(*size, self.channels, self.classes, STRIDES, BINS)
 
     def _v8_stages(self) -> list[nn.Module]:
-        parts = self.architecture.parts
+        parts, depths = self.architecture.parts, self.architecture.depths
 
         def halve(width: int, depth: int) -> list[nn.Module]:
             block = C2f(
@@ -148,9 +165,11 @@ class DetectionNetwork(nn.Module):
             return [Conv(width // 2, width, 3, 2), block]
 
         return [
-            _Stage(Conv(self.channels, 16, 3, 2), *halve(32, 1), *halve(64, 2)),
-            _Stage(*halve(128, 2), attention=BiFormer(128) if "biformer" in parts else None),
-            _Stage(*halve(256, 1), PoolPyramid(256)),
+            _Stage(Conv(self.channels, 16, 3, 2), *halve(32, depths[0]), *halve(64, depths[1])),
+            _Stage(
+                *halve(128, depths[2]), attention=BiFormer(128) if "biformer" in parts else None
+            ),
+            _Stage(*halve(256, depths[3]), PoolPyramid(256)),
         ]
 
     def _v5_stages(self) -> list[nn.Module]:

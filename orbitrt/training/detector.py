@@ -1,7 +1,6 @@
 """`orbitrt train`: a detector from a dataset, through the one loop."""
 
 import logging
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.detections import Thresholds
 from orbitrt.runtime.pipeline import CpuPipeline, Outputs, Settings
 from orbitrt.training.examples import Epoch, Examples, Mosaic
-from orbitrt.training.loop import Team, Trainer, join_team
+from orbitrt.training.loop import Regimen, Team, Trainer, describe, join_team
 from orbitrt.training.loss import DetectionLoss
 
 log = logging.getLogger(__name__)
@@ -60,7 +59,7 @@ def _class_names(dataset: Dataset, agnostic: bool) -> tuple[str, ...]:
     return dataset.names or tuple(f"class{index}" for index in range(dataset.top_class + 1))
 
 
-def _starting_point(recipe: Recipe, names: tuple[str, ...]) -> DetectionNetwork:
+def starting_point(recipe: Recipe, names: tuple[str, ...]) -> DetectionNetwork:
     torch.manual_seed(recipe.seed)
     if architecture := ARCHITECTURES.get(recipe.model):
         Architecture(architecture.family, architecture.parts | set(recipe.without))  # known names?
@@ -106,16 +105,16 @@ def _train(recipe: Recipe, dataset: Dataset, out: Path, team: Team, until: int) 
         raise OrbitrtError(
             "each process needs two images a batch: give more images, or raise --batch"
         )
-    module, steps = _starting_point(recipe, names), len(dataset.train) // batch
-    network, parts = module.describe(recipe.size), module.architecture.parts
+    module, steps = starting_point(recipe, names), len(dataset.train) // batch
+    network, architecture = module.describe(recipe.size), module.architecture
     # Unless told otherwise, each paper's network gets that paper's loss and mosaic.
-    is_v5 = module.architecture.family == "yolov5s"
-    focal = bool(parts and not is_v5) if recipe.focal is None else recipe.focal
-    mosaic = recipe.mosaic or ("contrast" if is_v5 else "plain")
+    focal = architecture.uses_focal_loss if recipe.focal is None else recipe.focal
+    mosaic = recipe.mosaic or ("contrast" if architecture.family == "yolov5s" else "plain")
     class_map = dataset.class_map(names, recipe.agnostic)
     examples = Examples(dataset.train, class_map, network, recipe.camera, recipe.seed)
     loss = DetectionLoss(network, focal=focal)
-    trainer = Trainer(module, loss, team, recipe.rate, steps * recipe.epochs)
+    regimen = Regimen(recipe.rate, steps * recipe.epochs, keeps_zeros=module.is_sparse)
+    trainer = Trainer(module, loss, team, regimen)
 
     labels = [(s.image.name, s.labels and s.labels.xyxy.tolist()) for s in dataset.train]
     identity = sha256(msgspec.json.encode([recipe, names, labels]))
@@ -126,23 +125,20 @@ def _train(recipe: Recipe, dataset: Dataset, out: Path, team: Team, until: int) 
         raise OrbitrtError(f"{out / MODEL_FILE}: it would be overwritten: give another --out")
     elif not team.rank:
         trainer.save(out / STATE_FILE, identity)
-    # On a CPU, loader processes would only take cores from the network.
-    workers = min(8, (os.cpu_count() or 1) // team.size) if team.device.type == "cuda" else 0
     share = slice(team.rank, None, team.size)
 
     for epoch in range(len(trainer.history), min(until, recipe.epochs)):
         plan = _plan_epoch(recipe, epoch, mosaic)
-        record = trainer.epoch(examples.batches(plan, batch, share, workers), steps)
+        record = trainer.epoch(examples.batches(plan, batch, share, team.loaders), steps)
         if team.rank:
             continue
         if (recipe.epochs - 1 - epoch) % max(recipe.epochs // _VALIDATIONS, 1) == 0:
             record |= _validate(trainer.average, examples, dataset, team.device)
-        figures = ", ".join(f"{name} {value:.3g}" for name, value in record.items())
         Checkpoint(trainer.average, names, recipe.size, recipe.camera).save(out / MODEL_FILE)
         write_file(out / "history.json", to_json(trainer.history))
         save_history(trainer.history, out / "curves.png")
         trainer.save(out / STATE_FILE, identity)  # last, so that a kill repeats the whole epoch
-        log.info("epoch %d of %d: %s", epoch + 1, recipe.epochs, figures)
+        log.info("epoch %d of %d: %s", epoch + 1, recipe.epochs, describe(record))
 
 
 def train(recipe: Recipe, data: Path, out: Path, until: int | None = None) -> Path:

@@ -38,6 +38,22 @@ class Team:
     size: int
     device: torch.device
 
+    @property
+    def loaders(self) -> int:
+        """On a CPU, loader processes would only take cores from the network."""
+        return min(8, (os.cpu_count() or 1) // self.size) if self.device.type == "cuda" else 0
+
+
+@dataclass(frozen=True)
+class Regimen:
+    """A run ends after its steps or its seconds, whichever end first; the rate falls to suit."""
+
+    rate: float
+    steps: int
+    seconds: float = math.inf
+    keeps_zeros: bool = False
+    mixed_precision: bool = True
+
 
 @contextmanager
 def join_team() -> Iterator[Team]:
@@ -69,17 +85,23 @@ def _keep_freed_memory() -> None:
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
+def describe(record: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.3g}" for name, value in record.items())
+
+
 class Trainer:
     """`average` follows the weights as an exponential moving average, and is the one to use."""
 
     def __init__(
-        self, module: nn.Module, objective: Objective, team: Team, rate: float, steps: int
+        self, module: nn.Module, objective: Objective, team: Team, regimen: Regimen
     ) -> None:
         self._module = module.to(team.device, memory_format=torch.channels_last).train()
         self.average = copy.deepcopy(module).eval().requires_grad_(False)
         self.history: list[dict[str, float]] = []
-        self._objective, self._team, self._rate, self._steps = objective, team, rate, steps
-        self._step = 0
+        self._objective, self._team, self._regimen = objective, team, regimen
+        self.steps_taken, self._seconds = 0, 0.0
+        filters = [p for p in module.parameters() if p.ndim > 1 and regimen.keeps_zeros]
+        self._zeros = [(weight.data, weight == 0) for weight in filters]
         hidden = muon.hidden_weights(module)
         rest = [p for p in module.parameters() if not any(p is weight for weight in hidden)]
         others = [
@@ -87,12 +109,12 @@ class Trainer:
             for decays, decay in ((True, _WEIGHT_DECAY), (False, 0.0))
         ]
         self._optimisers = {
-            "muon": muon.Muon(hidden, rate, _WEIGHT_DECAY),
-            "adamw": torch.optim.AdamW(others, rate, fused=True),
+            "muon": muon.Muon(hidden, regimen.rate, _WEIGHT_DECAY),
+            "adamw": torch.optim.AdamW(others, regimen.rate, fused=True),
         }
         if team.device.type == "cpu":
             _keep_freed_memory()
-        self._precision = _mixed_precision(team.device)
+        self._precision = _mixed_precision(team.device) if regimen.mixed_precision else None
         self._scaler = torch.amp.GradScaler(
             team.device.type, enabled=self._precision == torch.float16
         )
@@ -102,10 +124,17 @@ class Trainer:
             for each in (self.average, module)
         )
 
+    @property
+    def done(self) -> float:
+        """The share of the run that is over."""
+        return min(
+            max(self.steps_taken / self._regimen.steps, self._seconds / self._regimen.seconds), 1
+        )
+
     def _train_on(self, batch: Batch) -> dict[str, Tensor]:
-        self._step += 1
-        done, device = self._step / self._steps, self._team.device
-        rate = self._rate * min(done / _WARM_UP_SHARE, 1 - done * (1 - _FINAL_RATE_SHARE))
+        self.steps_taken += 1
+        done, device = self.done, self._team.device
+        rate = self._regimen.rate * min(done / _WARM_UP_SHARE, 1 - done * (1 - _FINAL_RATE_SHARE))
         images = batch.images.to(device, memory_format=torch.channels_last)
         with torch.autocast(device.type, self._precision, enabled=self._precision is not None):
             outputs = self._forward(images)
@@ -122,21 +151,28 @@ class Trainer:
                 group["lr"] = rate
             self._scaler.step(optimiser)
         self._scaler.update()
+        for weight, zeros in self._zeros:
+            weight.masked_fill_(zeros, 0)
         # The average spans about the last twentieth of the steps so far.
-        keep = min(self._step / (self._step + 20), _SLOWEST_AVERAGE)
+        keep = min(self.steps_taken / (self.steps_taken + 20), _SLOWEST_AVERAGE)
         torch._foreach_lerp_(self._averaged, self._live, 1 - keep)
         return losses
 
     def epoch(self, batches: Iterable[Batch], count: int) -> dict[str, float]:
-        """Train on these batches, and add their mean losses to the history."""
-        start, images = time.perf_counter(), 0
+        """Train on these batches, or until the run ends, and add the mean losses to the history."""
+        start, images, step, seconds = time.perf_counter(), 0, self.steps_taken, self._seconds
         totals: dict[str, Tensor] = {}
         title = f"epoch {len(self.history) + 1}"
         for batch in batches if self._team.rank else track(batches, title, count):
             images += len(batch.images) * self._team.size
             for name, loss in self._train_on(batch).items():
                 totals[name] = totals.get(name, 0) + loss.detach()
-        record = {f"{name} loss": float(total) / count for name, total in totals.items()}
+            self._seconds = seconds + time.perf_counter() - start
+            if self.done == 1:
+                break
+        record = {
+            f"{k} loss": float(total) / (self.steps_taken - step) for k, total in totals.items()
+        }
         if not math.isfinite(sum(record.values())):
             raise OrbitrtError(f"the loss is not a number in {title}: start anew with a lower --lr")
         self.history.append({**record, "images a second": images / (time.perf_counter() - start)})
@@ -149,7 +185,8 @@ class Trainer:
             for index, moments in optimiser.state_dict()["state"].items():
                 tensors |= {f"{kind}/{index}/{name}": value for name, value in moments.items()}
         progress = {
-            "step": self._step,
+            "step": self.steps_taken,
+            "seconds": self._seconds,
             "history": self.history,
             "scaler": self._scaler.state_dict(),
         }
@@ -173,7 +210,8 @@ class Trainer:
             return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
         progress = json.loads(metadata["progress"])
-        self._step, self.history = progress["step"], progress["history"]
+        self.steps_taken, self.history = progress["step"], progress["history"]
+        self._seconds = progress.get("seconds", 0.0)
         self._module.load_state_dict(under("live/"))
         self.average.load_state_dict(under("average/"))
         for kind, optimiser in self._optimisers.items():
@@ -185,7 +223,7 @@ class Trainer:
                     for name, value in under(f"{kind}/{index}/").items()
                 }
                 for index, parameter in enumerate(parameters)
-                if self._step
+                if self.steps_taken
             }
             optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
         self._scaler.load_state_dict(progress["scaler"])

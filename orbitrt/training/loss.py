@@ -14,6 +14,7 @@ _GAINS = {"box": 7.5, "class": 0.5, "distribution": 1.5}
 # The focal factor shrinks the class loss, and the gain restores its weight beside the boxes'.
 _FOCAL_POWER, _FOCAL_GAIN = 1.5, 4.0
 _TINY = 1e-7
+_WORTH_IMITATING = 0.1  # where a teacher scores less, its box means nothing
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,11 @@ def assign(
     return image, cell, target, alignment[image, target, cell] * scale
 
 
+def _weigh(box: Tensor, misfit: Tensor, distribution: Tensor, quality: Tensor) -> dict[str, Tensor]:
+    sums = {"box": box @ quality, "class": misfit.sum(), "distribution": distribution @ quality}
+    return {name: _GAINS[name] * total / quality.sum().clamp(min=1) for name, total in sums.items()}
+
+
 class DetectionLoss:
     def __init__(self, network: Network, *, focal: bool) -> None:
         self._network, self._bins, self._focal = network, network.bins, focal
@@ -107,7 +113,21 @@ class DetectionLoss:
         shares = (1 - (distance[..., None] - steps).abs()).clamp(min=0)
         distribution = -(shares * sides.log_softmax(-1)).sum(-1).mean(-1)
 
-        sums = {"box": box @ quality, "class": misfit.sum(), "distribution": distribution @ quality}
-        return {
-            name: _GAINS[name] * total / quality.sum().clamp(min=1) for name, total in sums.items()
-        }
+        return _weigh(box, misfit, distribution, quality)
+
+    def imitation(
+        self, outputs: tuple[Tensor, Tensor], taught: tuple[Tensor, Tensor], images: Tensor
+    ) -> dict[str, Tensor]:
+        """Distillation, cell by cell: the same three losses, with a teacher's outputs as truth."""
+        wanted = taught[1].sigmoid()
+        misfit = functional.binary_cross_entropy_with_logits(
+            outputs[1].float(), wanted, reduction="none"
+        )
+        image, cell = (wanted.amax(2) > _WORTH_IMITATING).nonzero(as_tuple=True)
+        anchors = self._anchors_for(images)[cell]
+        ours, theirs = (
+            each[0][image, cell].float().unflatten(1, (4, self._bins)) for each in (outputs, taught)
+        )
+        box = 1 - complete_iou(self._corners(ours, anchors), self._corners(theirs, anchors))
+        distribution = -(theirs.softmax(-1) * ours.log_softmax(-1)).sum(-1).mean(-1)
+        return _weigh(box, misfit, distribution, wanted[image, cell].amax(1))

@@ -94,3 +94,15 @@ def test_an_fp32_model_that_finds_next_to_nothing_is_refused(labelled):
 def test_a_smaller_validation_set_is_forecast_to_need_more_room(gate):
     verdict = gate.judge(run(keep=lambda number, box: number > 0 or box == TINY))
     assert verdict.used < verdict.forecast(4000) < verdict.forecast(40)
+
+
+def test_with_no_labels_a_retrained_model_may_move_edges_but_not_lose_boxes():
+    def frames(shift, every=1):
+        box = [shift, 0, 100 + shift, 100, 0, 0.9]
+        return [result([box] * (number % every == 0), None) for number in range(40)]
+
+    retrained = Gate(frames(0), Limits(), retrained=True)
+    assert failed(Gate(frames(0), Limits()).judge(frames(10))) == ["mAP50-95"]
+    assert not failed(retrained.judge(frames(10))) and "AP50" in failed(
+        retrained.judge(frames(0, 2))
+    )

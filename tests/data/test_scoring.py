@@ -52,3 +52,14 @@ def test_confusion_and_curves(scores, tmp_path):
     )
     save_plots(scores, ["$\\not{math$", "_hidden"], tmp_path)
     assert len(list(tmp_path.glob("*.png"))) == 3
+
+
+def test_bootstrap_draws_pair_up_between_models():
+    def scored(found_in):
+        box = [0, 0, 50, 50, 0]
+        return Scores(
+            [result([[*box, 0.9]] * (n < found_in), [[*box, 0]]) for n in range(30)], 0.25
+        )
+
+    better, worse = scored(16).resampled_ap(20), scored(15).resampled_ap(20)
+    assert worse.std() > 5 and (better >= worse).all() and 0 < (better - worse).mean() < 7

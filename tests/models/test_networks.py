@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -155,3 +156,19 @@ def test_another_safetensors_file_is_named(content, tmp_path):
     (tmp_path / "x.safetensors").write_bytes(content)
     with pytest.raises(OrbitrtError, match=r"x\.safetensors: (damaged|not a model)"):
         load_master(tmp_path / "x.safetensors")
+
+
+def test_a_checkpoint_of_format_1_opens(tmp_path):
+    network, images = (
+        untrained(DetectionNetwork(ARCHITECTURES["grbi"], 1)),
+        torch.rand(1, 3, 64, 64),
+    )
+    about = (
+        '{"format_version":1,"architecture":{"family":"yolov8n","parts":["biformer","iaff","reb",'
+        '"slim_neck"]},"channels":3,"names":["a"],"size":[64,96],"camera":{"bit_depth":12,'
+        '"black_level":0,"gamma":1.0,"pixel_format":"image"}}'
+    )
+    save_file(network.state_dict(), tmp_path / "old.safetensors", {"orbitrt": about})
+    opened = Checkpoint.load(tmp_path / "old.safetensors")
+    assert (opened.names, opened.size, opened.camera.bit_depth) == (("a",), (64, 96), 12)
+    torch.testing.assert_close(opened.network(images), network(images))

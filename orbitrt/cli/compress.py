@@ -1,0 +1,97 @@
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from orbitrt.cli import options
+from orbitrt.errors import needs_extra
+
+log = logging.getLogger(__name__)
+
+
+def compress(
+    model: options.Model = options.DEFAULT_MODEL,
+    data: options.Data = None,
+    out: options.Out = None,
+    speedup: Annotated[float | None, Option(help="Against the original's own engine.")] = None,
+    latency_ms: Annotated[float | None, Option(help="Or a time from frame to boxes.")] = None,
+    minutes: Annotated[float, Option(help="The most that it all may take.")] = 60,
+    epochs: Annotated[float | None, Option(help="Retrain this long, whatever the time.")] = None,
+    plan: Annotated[bool, Option("--plan", help="Print the steps and channels; stop.")] = False,
+    prune: Annotated[float | None, Option(help="Remove this share of the channels.")] = None,
+    activation: Annotated[
+        Literal["silu", "hardswish", "relu"] | None, Option(help="In place of SiLU.")
+    ] = None,
+    sparsity: Annotated[float | None, Option(help="Zero this share of the weights.")] = None,
+    qat: Annotated[bool | None, Option(help="End with quantization-aware training.")] = None,
+    multiple: Annotated[
+        int | None, Option(min=2, help="Of pruned widths. [default: as suits the backend]")
+    ] = None,
+    student: Annotated[
+        str | None, Option(help="Distil into yolov8n, grbi, cs-yolov5 or a checkpoint.")
+    ] = None,
+    batch: Annotated[int, Option(min=2)] = 16,
+    seed: Annotated[int, Option(min=0)] = 0,
+    precision: options.Precision = "int8",
+    imgsz: options.InputSize = None,
+    max_drop: options.MaxDrop = 1.0,
+    max_recall_drop: options.MaxRecallDrop = 2.0,
+    conf: options.Conf = 0.25,
+    agnostic: options.Agnostic = False,
+    backend: options.Backend = "auto",
+    bit_depth: options.BitDepth = None,
+    black_level: options.BlackLevel = 0,
+    gamma: options.Gamma = 1.0,
+    pixel_format: options.PixelFormat = None,
+    names: options.Names = None,
+    layout: options.Layout = None,
+) -> None:
+    """Prune and retrain a model to a measured speed, and export it through the gate."""
+    size = options.parse_size(imgsz) if imgsz else None
+    if model != options.DEFAULT_MODEL:
+        Path(model).stat()  # a mistyped path should not wait for torch to load
+    with needs_extra("export"):
+        from orbitrt.calibration.gate import Limits
+        from orbitrt.compress.course import Request
+        from orbitrt.compress.pipeline import deliver, open_search
+        from orbitrt.export import shipped
+        from orbitrt.export.pipeline import ExportOptions
+        from orbitrt.runtime.camera import Camera
+
+    request = Request(
+        speedup=speedup,
+        latency_ms=latency_ms,
+        prune=prune,
+        activation=activation,
+        sparsity=sparsity,
+        qat=qat,
+        multiple=multiple,
+        student=student,
+        minutes=minutes,
+        epochs=epochs,
+        batch=batch,
+        seed=seed,
+    )
+    chosen = ExportOptions(
+        precision=precision,
+        size=size,
+        camera=Camera.from_options(bit_depth, black_level, gamma, pixel_format),
+        limits=Limits(max_drop, max_recall_drop, conf),
+        agnostic=agnostic,
+        backend=backend,
+        names=options.parse_list(names or "") or None,
+        layout=layout,
+    )
+    out = out or Path("build", precision)
+    with shipped.resolve(model, data) as (file, data):
+        chosen = replace(chosen, data=data)
+        with open_search(file, out, chosen, request) as search:
+            if plan:
+                print(search.preview())
+                return
+            search.take_steps()
+            print(search.journal.table(), flush=True)
+            deliver(search, file, out, chosen, request)
+    log.info("wrote %s: try `orbitrt detect %s IMAGE`", out, out)
