@@ -97,7 +97,7 @@ class Gate:
     def __init__(
         self, reference: Sequence[Result], limits: Limits, *, retrained: bool = False
     ) -> None:
-        self.limits = limits
+        self.limits, self._retrained = limits, retrained
         self.labelled = reference[0].labels is not None
         # A retrained model draws other edges, and only labels could say whose are better.
         at_iou_50 = retrained and not self.labelled
@@ -165,6 +165,7 @@ class Gate:
 
         record = {
             "scored_against": self.scored_against,
+            "fp32_is": "the model before retraining" if self._retrained else "this model",
             "limits": asdict(limits),
             "fp32": fp32.summary(),
             "engine": engine.summary(),

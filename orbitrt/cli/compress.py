@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from orbitrt.cli import options
-from orbitrt.errors import needs_extra
+from orbitrt.errors import OrbitrtError, needs_extra
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +74,11 @@ def compress(
         batch=batch,
         seed=seed,
     )
+    if model == options.DEFAULT_MODEL and data is None and not request.is_only_qat:
+        raise OrbitrtError(
+            "the default model's own scenes are too few to retrain on: give --data, "
+            "such as a folder from `orbitrt render --imgsz 320 --count 5000`"
+        )
     chosen = ExportOptions(
         precision=precision,
         size=size,

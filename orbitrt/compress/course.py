@@ -47,11 +47,17 @@ class Request:
     batch: int = 16
     seed: int = 0
 
+    @property
+    def is_only_qat(self) -> bool:
+        return not any(
+            (self.speedup, self.latency_ms, self.prune, self.sparsity, self.student)
+        ) and (self.activation in (None, "silu"))
+
     def __post_init__(self) -> None:
         goals = [goal for goal in (self.speedup, self.latency_ms, self.prune) if goal is not None]
         if len(goals) > 1:
             raise OrbitrtError("give one of --speedup, --latency-ms and --prune")
-        if not (goals or self.sparsity or self.qat or self.activation not in (None, "silu")):
+        if not goals and self.is_only_qat and not self.qat:
             raise OrbitrtError(
                 "give --speedup, --latency-ms, --prune, --activation, --sparsity or --qat"
             )
@@ -124,7 +130,7 @@ def _price_work(
     usual = (_TENSORRT_LADDER,) if bench.backend.on_gpu else _CPU_LADDERS
     ladders = (Ladder(multiple, multiple),) if multiple else usual
     least = pruner.widths.clip(max=ladders[0].least)
-    half = np.maximum(pruner.widths // 32 * 16 // least * least, least)
+    half = np.maximum(pruner.widths // 2 // least * least, least)
     is_fine = pruner.work.cells_by_group > np.median(pruner.work.cells_by_group)
     # Large maps mostly move values and small ones mostly multiply, which tells the prices apart.
     probes = {
@@ -172,7 +178,8 @@ def choose_course(
     if request.prune or (goal and now < goal / math.sqrt(_NOISE)):
         course.prices, course.ladder, floor = _price_work(bench, start, now, request.multiple)
         if goal > (most := max(_SHARE_OF_FLOOR * floor, now)):
-            log.warning("the target is out of reach on this backend: aiming at %.2fx", goal := most)
+            log.warning("the target is out of reach on this backend: aiming at %.2fx", most)
+            goal = most
         course.moves += (
             [Move("prune", share=request.prune)] if request.prune else _rounds(now, goal)
         )
@@ -183,7 +190,8 @@ def choose_course(
     wants_qat = bool(goal and course.moves) if request.qat is None else request.qat
     if wants_qat and bench.precision == "int8":
         course.moves.append(Move("qat", _QAT_EPOCHS))
-    total = sum(move.epochs for move in course.moves)
-    for move in course.moves if request.epochs else ():
-        move.epochs *= (request.epochs or total) / total
+    if request.epochs:
+        total = sum(move.epochs for move in course.moves)
+        for move in course.moves:
+            move.epochs *= request.epochs / total
     return course

@@ -36,7 +36,8 @@ class Trials:
     backend: Backend
 
     def build(self, precision: Precision, plan: Plan | None) -> bytes:
-        request = BuildRequest(precision, self.scorer.camera.deep)
+        deep = self.scorer.camera.deep
+        request = BuildRequest(precision, deep, deep or self.master.network.decodes_itself)
         route = self.backend.routes(request)[0]
         graph = graphs.derive(self.master, route.graph, precision, self.scorer.camera, plan)
         return self.backend.compile(graph, route, request)

@@ -77,14 +77,14 @@ def _weigh(box: Tensor, misfit: Tensor, distribution: Tensor, quality: Tensor) -
 class DetectionLoss:
     def __init__(self, network: Network, *, focal: bool) -> None:
         self._network, self._bins, self._focal = network, network.bins, focal
-        self._anchors: dict[tuple[int, int], Tensor] = {}
+        self._anchors: dict[tuple[int, int, torch.device], Tensor] = {}
 
     def _anchors_for(self, images: Tensor) -> Tensor:
-        height, width = size = tuple(images.shape[2:])
-        if size not in self._anchors:
+        height, width, device = key = (*images.shape[2:], images.device)
+        if key not in self._anchors:
             anchors = replace(self._network, height=height, width=width).anchors
-            self._anchors[size] = torch.from_numpy(anchors).to(images.device)
-        return self._anchors[size]
+            self._anchors[key] = torch.from_numpy(anchors).to(device)
+        return self._anchors[key]
 
     def _corners(self, side_logits: Tensor, anchors: Tensor) -> Tensor:
         steps = torch.arange(self._bins, device=anchors.device, dtype=anchors.dtype)

@@ -146,6 +146,10 @@ def test_mistakes_are_named(model, data, options, message, tmp_path):
     assert message in run("compress", model, "--data", data, "--out", tmp_path, *options).error
 
 
+def test_the_default_models_few_scenes_are_not_pruned_on(tmp_path):
+    assert "orbitrt render" in run("compress", "--prune", 0.3, "--out", tmp_path).error
+
+
 def test_make_engine_takes_the_single_steps():
     def recipe(*variables):
         command = "make", "--dry-run", "-C", Path(__file__).parents[2], "engine", *variables
