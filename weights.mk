@@ -16,8 +16,8 @@ DESCRIBE = echo '{train: [$(1), $(2)], val: scenes/images/val, names: [spacecraf
 TOOLS = $(VENV)/.has-export $(VENV)/.has-render
 
 .PHONY: weights
-weights: $(WEIGHTS)/third/done | $(WEIGHTS)/shipped
-	$(BIN)/python -m orbitrt.export.shipped $(WEIGHTS)/third/model.safetensors $(WEIGHTS)/shipped
+weights: $(WEIGHTS)/fourth/done | $(WEIGHTS)/shipped
+	$(BIN)/python -m orbitrt.export.shipped $(WEIGHTS)/fourth/model.safetensors $(WEIGHTS)/shipped
 
 $(WEIGHTS)/scenes: | $(TOOLS)
 	$(RENDER) --count 8000 --val 100 --seed 1 $(WITH_MESHES)
@@ -28,6 +28,12 @@ $(WEIGHTS)/hard: | $(TOOLS)
 $(WEIGHTS)/earth: | $(TOOLS)
 	$(if $(EARTH),mkdir -p $@-maps && cp -f $(EARTH) $@-maps)
 	$(RENDER) --count 1400 --val 0 --seed 4 $(WITH_MESHES) $(if $(EARTH),--backgrounds $@-maps)
+
+$(WEIGHTS)/small: | $(TOOLS)
+	$(RENDER) --count 800 --val 0 --seed 5 --sizes 4-24 --extra 14 $(WITH_MESHES)
+
+$(WEIGHTS)/small-hard: | $(TOOLS)
+	$(RENDER) --count 600 --val 0 --seed 6 --sizes 6-28 --extra 10 --hard $(WITH_MESHES)
 
 # Crowded, since the gate's sampling noise falls with the number of boxes.
 $(WEIGHTS)/shipped: | $(TOOLS)
@@ -48,4 +54,11 @@ $(WEIGHTS)/third/done: | $(WEIGHTS)/second/done $(WEIGHTS)/earth
 	$(call DESCRIBE,earth/images/train,some-hard.txt)
 	$(TRAIN) --model $(WEIGHTS)/second/model.safetensors --data $(@D).yaml \
 		--epochs 2 --mosaic off --lr 0.0008 --seed 2
+	touch $@
+
+$(WEIGHTS)/fourth/done: | $(WEIGHTS)/third/done $(WEIGHTS)/small $(WEIGHTS)/small-hard
+	cd $(WEIGHTS) && ls small*/images/train/* > mixed.txt && ls hard/images/train/* | tail -n 700 >> mixed.txt
+	$(call DESCRIBE,earth/images/train,mixed.txt)
+	$(TRAIN) --model $(WEIGHTS)/third/model.safetensors --data $(@D).yaml \
+		--epochs 3 --batch 16 --mosaic off --lr 0.0012 --seed 3
 	touch $@
