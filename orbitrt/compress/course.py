@@ -48,6 +48,10 @@ class Request:
     seed: int = 0
 
     @property
+    def wants_only_speed(self) -> bool:
+        return bool(self.speedup or self.latency_ms) and not (self.sparsity or self.qat)
+
+    @property
     def is_only_qat(self) -> bool:
         return not any(
             (self.speedup, self.latency_ms, self.prune, self.sparsity, self.student)

@@ -95,6 +95,7 @@ def deliver(
             bundle = export(file, best, options, bench.original)
             break
         except GateError as error:
+            log.warning("after %s, %s", step.name, error)
             refusal = refusal or str(error).rpartition(": ")[0]
     else:
         raise GateError(
@@ -104,11 +105,13 @@ def deliver(
     speedup, ms = _speed(bundle, bench)
     found = f"{speedup:.2f}x the original engine's speed, {ms:.2f} ms from frame to boxes"
     is_fast = speedup >= (request.speedup or 0) and ms <= (request.latency_ms or ms)
-    if not is_fast or (refusal and not (request.speedup or request.latency_ms)):
+    # An earlier step may do if it is fast enough, but it lacks any step asked for by name.
+    if not is_fast or (refusal and not request.wants_only_speed):
         raise OrbitrtError(
             f"the target was not met ({refusal or 'it is too slow'}). The best that passes the "
             f"gate is {best}, at {found}: use that, or give more --minutes or images"
         )
+    require_replaceable(out)  # again: in an hour, someone may have saved files there
     with replacing_folder(out) as staging:
         shutil.copytree(best, staging, dirs_exist_ok=True)
     shutil.rmtree(best)
