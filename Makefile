@@ -14,15 +14,20 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # Recipes read paths from the environment, so that spaces and quotes in them stay text.
-export PRUNE MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
+export SOURCE CONFIG PRUNE MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
 RETRAIN = $(strip $(if $(filter-out 0,$(PRUNE)),--prune "$$PRUNE") $(if $(filter-out 0,$(QAT)),--qat))
 
-.PHONY: engine flight test lint bench-peer bench-train gpu-check test-aarch64 constraints
+.PHONY: engine serve campaign flight test lint bench-peer bench-train gpu-check test-aarch64 constraints
 
 engine: $(VENV)/.has-export
 	@$(BIN)/orbitrt $(if $(RETRAIN),compress $(RETRAIN),export) "$${MODEL:-default}" \
 		--precision "$$PRECISION" --out "$$OUT" \
 		$${DATA:+--data "$$DATA"} $${IMGSZ:+--imgsz "$$IMGSZ"} $(ARGS)
+
+# The default engine is built first, unless OUT holds a bundle already.
+serve campaign: $(VENV)/.has-eval
+	@test -e "$$OUT/manifest.json" || $(MAKE) engine ARGS=
+	@exec $(BIN)/orbitrt $@ "$$OUT" $${SOURCE:+--source "$$SOURCE"} $${CONFIG:+--config "$$CONFIG"} $(ARGS)
 
 flight: $(VENV)/.has-eval
 	$(BIN)/orbitrt doctor

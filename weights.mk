@@ -1,4 +1,4 @@
-# `make weights`: the default model, from nothing. After a kill, the same command goes on.
+# `make weights`: the models that ship, from nothing. After a kill, the same command goes on.
 
 WEIGHTS ?= build/weights
 MESHES ?= $(wildcard ../shared/data/nasa/meshes)
@@ -13,11 +13,14 @@ TRAIN = OMP_NUM_THREADS=$$(( ($$(nproc) - 1) / $(PROCESSES) + 1 )) GLOO_SOCKET_I
 	$(BIN)/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node $(PROCESSES) \
 	-m orbitrt train --imgsz 320 --batch 32 --out $(@D)
 DESCRIBE = echo '{train: [$(1), $(2)], val: scenes/images/val, names: [spacecraft, debris]}' > $(@D).yaml
+PACK = $(BIN)/python -m orbitrt.export.shipped
 TOOLS = $(VENV)/.has-export $(VENV)/.has-render
 
 .PHONY: weights
-weights: $(WEIGHTS)/fourth/done | $(WEIGHTS)/shipped
-	$(BIN)/python -m orbitrt.export.shipped $(WEIGHTS)/fourth/model.safetensors $(WEIGHTS)/shipped
+weights: $(WEIGHTS)/fourth/done $(WEIGHTS)/fast/done | $(WEIGHTS)/shipped
+	$(PACK) scenes $(WEIGHTS)/shipped
+	$(PACK) default $(WEIGHTS)/fourth/model.safetensors
+	$(PACK) fast $$(ls -t $(WEIGHTS)/fast/int8-steps/*/*-prune.safetensors | head -n 1)
 
 $(WEIGHTS)/scenes: | $(TOOLS)
 	$(RENDER) --count 8000 --val 100 --seed 1 $(WITH_MESHES)
@@ -61,4 +64,12 @@ $(WEIGHTS)/fourth/done: | $(WEIGHTS)/third/done $(WEIGHTS)/small $(WEIGHTS)/smal
 	$(call DESCRIBE,earth/images/train,mixed.txt)
 	$(TRAIN) --model $(WEIGHTS)/third/model.safetensors --data $(@D).yaml \
 		--epochs 3 --batch 16 --mosaic off --lr 0.0012 --seed 3
+	touch $@
+
+# Only its checkpoint is kept, and the model card scores that, so the gate is left open.
+$(WEIGHTS)/fast/done: | $(WEIGHTS)/fourth/done
+	cd $(WEIGHTS) && ls scenes/images/train/* | head -n 1400 | cat - mixed.txt > wider.txt
+	$(call DESCRIBE,earth/images/train,wider.txt)
+	$(BIN)/orbitrt compress $(WEIGHTS)/fourth/model.safetensors --data $(@D).yaml --out $(@D)/int8 \
+		--speedup 2.05 --minutes 42 --no-qat --max-drop 100 --max-recall-drop 100
 	touch $@

@@ -12,8 +12,24 @@ class FrameError(OrbitrtError):
     """One frame cannot be used; the next one may be fine."""
 
 
+class TooLargeError(FrameError):
+    """A frame, or a request, is past a stated limit."""
+
+
+class SourceError(OrbitrtError):
+    """A source of frames has failed; opening it again may help."""
+
+
+class UnavailableError(OrbitrtError):
+    """The service cannot answer now; later it may."""
+
+
 class EngineError(OrbitrtError):
     """An engine could not be built or run, or gave an impossible answer."""
+
+
+class NotBuiltError(EngineError):
+    """An engine is missing or stale, and building it would take minutes."""
 
 
 class GateError(OrbitrtError):

@@ -34,6 +34,7 @@ class Plan:
     method: str
     ranges: Mapping[ScaleGroup, float]
     weights: Mapping[str, Weights]
+    images: int = 0
 
     def without(self, groups: Collection[ScaleGroup]) -> "Plan":
         return replace(self, ranges={g: top for g, top in self.ranges.items() if g not in groups})

@@ -12,13 +12,16 @@ from orbitrt.cli import (
     bench_peer,
     bench_train,
     build,
+    campaign,
     compress,
     detect,
     doctor,
     evaluate,
     export,
     render,
+    results,
     selftest,
+    serve,
     train,
 )
 from orbitrt.errors import OrbitrtError, one_line
@@ -37,8 +40,11 @@ app.command()(compress.compress)
 app.command()(build.build)
 app.command()(detect.detect)
 app.command("eval")(evaluate.evaluate)
+app.command()(serve.serve)
+app.command()(results.results)
 app.command()(doctor.doctor)
 app.command()(selftest.selftest)
+app.command()(campaign.campaign)
 app.command()(bench_peer.bench_peer)
 app.command()(bench_train.bench_train)
 

@@ -7,6 +7,7 @@ from typer import Option
 
 from orbitrt.cli import options
 from orbitrt.errors import OrbitrtError, needs_extra
+from orbitrt.shipped import MODELS
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,9 @@ def compress(
     student: Annotated[
         str | None, Option(help="Distil into yolov8n, grbi, cs-yolov5 or a checkpoint.")
     ] = None,
+    control: Annotated[
+        bool, Option("--control", help="Only retrain, to see what --epochs alone would give.")
+    ] = False,
     batch: Annotated[int, Option(min=2)] = 16,
     seed: Annotated[int, Option(min=0)] = 0,
     precision: options.Precision = "int8",
@@ -50,8 +54,7 @@ def compress(
 ) -> None:
     """Prune and retrain a model to a measured speed, and export it through the gate."""
     size = options.parse_size(imgsz) if imgsz else None
-    if model != options.DEFAULT_MODEL:
-        Path(model).stat()  # a mistyped path should not wait for torch to load
+    options.require_model(model)
     with needs_extra("export"):
         from orbitrt.calibration.gate import Limits
         from orbitrt.compress.course import Request
@@ -69,14 +72,15 @@ def compress(
         qat=qat,
         multiple=multiple,
         student=student,
+        control=control,
         minutes=minutes,
         epochs=epochs,
         batch=batch,
         seed=seed,
     )
-    if model == options.DEFAULT_MODEL and data is None and not request.is_only_qat:
+    if model in MODELS and data is None and not request.is_only_qat:
         raise OrbitrtError(
-            "the default model's own scenes are too few to retrain on: give --data, "
+            "the scenes that ship are too few to retrain on: give --data, "
             "such as a folder from `orbitrt render --imgsz 320 --count 5000`"
         )
     chosen = ExportOptions(

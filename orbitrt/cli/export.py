@@ -17,6 +17,10 @@ def export(
     precision: options.Precision = "int8",
     data: options.Data = None,
     imgsz: options.InputSize = None,
+    smaller: Annotated[
+        list[str] | None,
+        Option(metavar="HxW", help="Add a faster variant, for the service's governor. Repeatable."),
+    ] = None,
     max_drop: options.MaxDrop = 1.0,
     max_recall_drop: options.MaxRecallDrop = 2.0,
     conf: options.Conf = 0.25,
@@ -34,8 +38,8 @@ def export(
 ) -> None:
     """Turn a model into a checked bundle, and build its engine."""
     size = options.parse_size(imgsz) if imgsz else None
-    if model != options.DEFAULT_MODEL:
-        Path(model).stat()  # a mistyped path should not wait for torch to load
+    smaller_sizes = tuple(options.parse_size(each, "--smaller") for each in smaller or ())
+    options.require_model(model)
     with needs_extra("export"):
         from orbitrt.calibration.gate import Limits
         from orbitrt.export import pipeline, shipped
@@ -44,6 +48,7 @@ def export(
     chosen = pipeline.ExportOptions(
         precision=precision,
         size=size,
+        smaller=smaller_sizes,
         camera=Camera.from_options(bit_depth, black_level, gamma, pixel_format),
         limits=Limits(max_drop, max_recall_drop, conf),
         agnostic=agnostic,

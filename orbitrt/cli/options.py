@@ -7,12 +7,13 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from orbitrt.errors import OrbitrtError
+from orbitrt.shipped import MODELS
 
 MAX_INPUT_SIDE = 8192
 DEFAULT_MODEL = "default"
 
 Model = Annotated[
-    str, Argument(metavar="[MODEL]", help="ONNX, a checkpoint, or the model that ships.")
+    str, Argument(metavar="[MODEL]", help="ONNX, a checkpoint, or `default` or `fast`, which ship.")
 ]
 Out = Annotated[Path | None, Option(help="The bundle's folder. [default: build/PRECISION]")]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], Option(case_sensitive=False)]
@@ -44,6 +45,12 @@ PixelFormat = Annotated[
 ]
 
 
+def require_model(model: str) -> None:
+    """A mistyped path should not wait for torch to load."""
+    if model not in MODELS:
+        Path(model).stat()
+
+
 def parse_list(text: str) -> tuple[str, ...]:
     return tuple(word.strip() for word in text.split(",")) if text else ()
 
@@ -55,11 +62,11 @@ def parse_range(option: str, text: str) -> tuple[float, float]:
     return float(match[1]), float(match[2])
 
 
-def parse_size(text: str) -> tuple[int, int]:
+def parse_size(text: str, option: str = "--imgsz") -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)(?:\s*[x,]\s*(\d+))?", text.strip().lower())
     size = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
     if not all(32 <= side <= MAX_INPUT_SIDE for side in size):
         raise OrbitrtError(
-            f"--imgsz is {text!r}: give HEIGHTxWIDTH from 32 to {MAX_INPUT_SIDE}, such as 384x640"
+            f"{option} is {text!r}: give HEIGHTxWIDTH from 32 to {MAX_INPUT_SIDE}, such as 384x640"
         )
     return size

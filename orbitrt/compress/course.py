@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # TensorRT pads INT8 tensors to 32 channels, so fewer save nothing.
 _TENSORRT_LADDER = Ladder(32, 32)
 _CPU_LADDERS = (Ladder(8, 8), Ladder(16, 8), Ladder(32, 8))
-# Two timings of one engine differ by about this much, and decoding its boxes takes as long.
+# Two timings of one engine differ by about this much.
 _NOISE = 1.04
 _MOST_GAIN_A_ROUND, _MOST_ROUNDS = 1.4, 4
 # Nearer to the speed of the narrowest network, nothing of use is left.
@@ -42,6 +42,7 @@ class Request:
     qat: bool | None = None
     multiple: int | None = None
     student: str | None = None
+    control: bool = False
     minutes: float = 60
     epochs: float | None = None
     batch: int = 16
@@ -53,14 +54,19 @@ class Request:
 
     @property
     def is_only_qat(self) -> bool:
-        return not any(
-            (self.speedup, self.latency_ms, self.prune, self.sparsity, self.student)
-        ) and (self.activation in (None, "silu"))
+        return not (self._changes_the_network or self.control)
+
+    @property
+    def _changes_the_network(self) -> bool:
+        steps = self.speedup, self.latency_ms, self.prune, self.sparsity, self.student
+        return any(steps) or self.activation not in (None, "silu")
 
     def __post_init__(self) -> None:
         goals = [goal for goal in (self.speedup, self.latency_ms, self.prune) if goal is not None]
         if len(goals) > 1:
             raise OrbitrtError("give one of --speedup, --latency-ms and --prune")
+        if self.control and (self._changes_the_network or not self.epochs):
+            raise OrbitrtError("--control only retrains: give it --epochs, and no other step")
         if not goals and self.is_only_qat and not self.qat:
             raise OrbitrtError(
                 "give --speedup, --latency-ms, --prune, --activation, --sparsity or --qat"
@@ -82,7 +88,7 @@ class Request:
 class Move(msgspec.Struct):
     """A change, and the retraining after it. `epochs` is also its share of the time."""
 
-    kind: Literal["distil", "activation", "prune", "sparsify", "qat"]
+    kind: Literal["distil", "retrain", "activation", "prune", "sparsify", "qat"]
     epochs: float = _BRIEF_EPOCHS
     activation: Activation = "silu"
     share: float = 1.0
@@ -91,6 +97,7 @@ class Move(msgspec.Struct):
     def __str__(self) -> str:
         return {
             "distil": "distil",
+            "retrain": "retrain",
             "activation": f"{self.activation} for {self.share:.0%} of SiLU",
             "prune": f"prune to {self.speedup:.2f}x" if self.speedup else f"prune {self.share:.0%}",
             "sparsify": f"zero {self.share:.0%} of the weights",
@@ -164,7 +171,7 @@ def choose_course(
 ) -> Course:
     goal = request.speedup or (original_ms / request.latency_ms if request.latency_ms else 0)
     goal *= _NOISE
-    course, swap, now = Course([]), None, 1.0
+    course, swap, now = Course([Move("retrain")] if request.control else []), None, 1.0
     if goal or request.prune:
         log.info("timing engines on %s", bench.backend.fingerprint())
         now = _speed(bench, start, "the student") if is_untrained else now

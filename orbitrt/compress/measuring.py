@@ -1,7 +1,7 @@
 """A candidate's engine: its speed against the original's on the backend, and its accuracy."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,7 @@ from orbitrt.runtime.backends import Backend
 from orbitrt.runtime.detections import Thresholds
 from orbitrt.runtime.frames import read_image
 from orbitrt.runtime.network import Network, Precision
-from orbitrt.runtime.pipeline import Settings
+from orbitrt.runtime.pipeline import Pipeline, Settings
 
 _CALIBRATION_IMAGES, _IMAGES_TO_COMPARE = 48, 48
 _METHODS = ("percentile-99.999", "percentile-99.99")
@@ -52,6 +52,13 @@ class Bench:
     def __post_init__(self) -> None:
         self._frame = read_image(self.choosing[0].image)
         self._baseline = self._rough_engine(self.original.master)
+        network = self.original.master.network
+        self._decode: Callable[[], object] = lambda: None
+        if not self.backend.on_gpu:
+            settings = Settings(network, self.original.scorer.camera)
+            with closing(self.backend.open(self._baseline, settings)) as pipeline:
+                outputs = pipeline.raw_outputs(self._frame)
+            self._decode = partial(network.decode, *outputs, Thresholds(self.gate.limits.conf))
 
     def on_cpu(self, master: Master) -> Trials:
         return replace(self.original, master=master)
@@ -66,6 +73,11 @@ class Bench:
             master, trials.calibrate(self.calibration[:1], ["max"])[0] if is_int8 else None
         )
 
+    def _frame_to_boxes(self, pipeline: Pipeline, thresholds: Thresholds) -> None:
+        pipeline.submit(self._frame)()
+        if thresholds is NO_BOXES:  # the original's boxes stand in for those that it will find
+            self._decode()
+
     def race(self, network: Network, engine: bytes, thresholds: Thresholds) -> tuple[float, float]:
         """Its speedup, and its milliseconds from frame to boxes."""
         rivals = {
@@ -77,7 +89,7 @@ class Bench:
             for name, (each, plan) in rivals.items():
                 settings = Settings(each, self.original.scorer.camera, thresholds)
                 pipeline = stack.enter_context(closing(self.backend.open(plan, settings)))
-                calls[name] = partial(lambda p: p.submit(self._frame)(), pipeline)
+                calls[name] = partial(self._frame_to_boxes, pipeline, thresholds)
             before, after = time_interleaved(calls, _ROUNDS, _FRAMES).values()
         return before.p50_ms / after.p50_ms, after.p50_ms
 

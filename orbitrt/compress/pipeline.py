@@ -3,13 +3,14 @@
 import logging
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
+from orbitrt.calibration.qdq import Plan
 from orbitrt.compress.course import Request
 from orbitrt.compress.journal import Journal, Step
 from orbitrt.compress.measuring import Bench
@@ -17,6 +18,7 @@ from orbitrt.compress.search import Search
 from orbitrt.compress.subject import prepare
 from orbitrt.data.dataset import Dataset, load_dataset
 from orbitrt.errors import GateError, OrbitrtError
+from orbitrt.export.master import Master
 from orbitrt.export.pipeline import ExportOptions, export
 from orbitrt.files import replacing_folder, sha256
 from orbitrt.runtime.bundle import Bundle, require_replaceable
@@ -89,10 +91,16 @@ def deliver(
     bench, best = search.subject.bench, search.folder / "best"
     result, *offers = candidates(search.journal, request, options.limits.max_drop)
     refusal = None
-    for step in (result, *offers):
+    # First the very plan that was timed: a search may leave layers in float, which costs speed.
+    tries: list[tuple[Step, Callable[[Master], Plan] | None]] = [
+        (step, bench.plan) for step in (result, *offers)
+    ]
+    if options.precision == "int8" and result.name != "QAT":
+        tries.insert(1, (result, None))
+    for step, planner in tries:
         file = search.folder / step.checkpoint if step.checkpoint else model
         try:
-            bundle = export(file, best, options, bench.original)
+            bundle = export(file, best, options, bench.original, planner)
             break
         except GateError as error:
             log.warning("after %s, %s", step.name, error)
@@ -106,7 +114,7 @@ def deliver(
     found = f"{speedup:.2f}x the original engine's speed, {ms:.2f} ms from frame to boxes"
     is_fast = speedup >= (request.speedup or 0) and ms <= (request.latency_ms or ms)
     # An earlier step may do if it is fast enough, but it lacks any step asked for by name.
-    if not is_fast or (refusal and not request.wants_only_speed):
+    if not is_fast or (step is not result and not request.wants_only_speed):
         raise OrbitrtError(
             f"the target was not met ({refusal or 'it is too slow'}). The best that passes the "
             f"gate is {best}, at {found}: use that, or give more --minutes or images"

@@ -20,7 +20,7 @@ from orbitrt.export.pipeline import ExportOptions, read_model
 from orbitrt.export.quantizing import Trials
 from orbitrt.models.checkpoint import SUFFIX, Checkpoint
 from orbitrt.models.convolutions import unfolded
-from orbitrt.runtime.backends import choose_backend
+from orbitrt.runtime.backends import choose_backend, on_the_cpu
 from orbitrt.training.detector import Recipe, starting_point
 from orbitrt.training.examples import Examples
 from orbitrt.training.loop import Team
@@ -69,8 +69,7 @@ def prepare(
 
     backend = choose_backend(options.backend)
     class_map = dataset.class_map(names, options.agnostic)
-    cpu = choose_backend(cpu_only=True) if backend.on_gpu else backend
-    original = Trials(master, Scorer(master.network, camera, class_map), cpu)
+    original = Trials(master, Scorer(master.network, camera, class_map), on_the_cpu(backend))
     samples = shuffled(dataset.train)
     count = min(round(_SHARE_TO_CHOOSE_ON * len(samples)), _MOST_TO_CHOOSE_ON)
     choosing, learning = samples[:count], samples[count:]

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 def _compare_with_fp16(slot: EngineSlot, engine: Engine) -> None:
     """Misplaced or unfused Q/DQ can make INT8 the slower engine, and only a timing shows it."""
     half_slot = replace(slot, variant=slot.bundle.variant("fp16"))
+    if half_slot.variant.network != slot.variant.network:  # a smaller input has no FP16 twin
+        return
     try:
         half = half_slot.load(build_if_slow=True)
     except EngineError as error:

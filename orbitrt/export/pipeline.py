@@ -1,23 +1,26 @@
 """The steps of an export: read, quantize, write the graphs, build, gate."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import orbitrt
 from orbitrt.calibration.gate import Gate, Limits
+from orbitrt.calibration.qdq import Plan
 from orbitrt.calibration.statistics import METHODS
 from orbitrt.data.dataset import Dataset, load_dataset
+from orbitrt.data.scoring import Result
 from orbitrt.errors import OrbitrtError
 from orbitrt.export.building import build_engine
 from orbitrt.export.checking import Scorer, pass_gate
 from orbitrt.export.layouts import Layout
 from orbitrt.export.master import Master, load_master
-from orbitrt.export.quantizing import Trials, quantize
+from orbitrt.export.quantizing import Trials, carried, quantize, record_of
 from orbitrt.export.sample import draw_sample
-from orbitrt.export.variants import GOLDEN_FILE, make_variants
+from orbitrt.export.variants import GOLDEN_FILE, golden_frames, make_variants
 from orbitrt.files import replacing_folder, sha256
-from orbitrt.runtime.backends import choose_backend
+from orbitrt.runtime.backends import choose_backend, on_the_cpu
 from orbitrt.runtime.bundle import (
     FORMAT_VERSION,
     Bundle,
@@ -30,12 +33,15 @@ from orbitrt.runtime.network import Precision
 
 log = logging.getLogger(__name__)
 
+_PRECISIONS: tuple[Precision, ...] = ("int8", "fp16", "fp32")
+
 
 @dataclass(frozen=True)
 class ExportOptions:
     precision: Precision = "int8"
     data: Path | None = None
     size: tuple[int, int] | None = None
+    smaller: tuple[tuple[int, int], ...] = ()
     camera: Camera = field(default_factory=Camera)
     limits: Limits = field(default_factory=Limits)
     agnostic: bool = False
@@ -77,17 +83,39 @@ def read_model(
     return master, _class_names(master, dataset), _camera(options.camera, master.camera or Camera())
 
 
+def _smaller_masters(model: Path, options: ExportOptions, master: Master) -> list[Master]:
+    height, width = master.network.height, master.network.width
+    for size in options.smaller:
+        if size == (height, width) or size[0] > height or size[1] > width:
+            raise OrbitrtError(f"--smaller is {size[0]}x{size[1]}: give less than {height}x{width}")
+    sizes = sorted(set(options.smaller), reverse=True)
+    return [load_master(model, size, options.names, options.layout) for size in sizes]
+
+
+def _record_smaller(slot: EngineSlot, gate: Gate, results: Sequence[Result]) -> None:
+    """A smaller input trades accuracy away on purpose, so it is measured and not refused."""
+    verdict = gate.judge(results)
+    slot.variant.accuracy = {"measured_on": slot.backend.fingerprint(), **verdict.record}
+    check = verdict.checks[0]
+    log.info("%s, not gated: %s %.2f", slot.variant.name, check.name, check.engine)
+
+
 def export(
-    model: Path, out: Path, options: ExportOptions, original: Trials | None = None
+    model: Path,
+    out: Path,
+    options: ExportOptions,
+    original: Trials | None = None,
+    planner: Callable[[Master], Plan] | None = None,
 ) -> Bundle:
     """Write a checked bundle with its engine to `out`, or raise and leave `out` as it was.
 
     A model that was compressed is gated against its `original`, and any other against itself.
+    A `planner` takes the place of the search for an INT8 plan.
     """
     _check(options)
     require_replaceable(out)
     backend = choose_backend(options.backend)
-    cpu = choose_backend(cpu_only=True) if backend.on_gpu else backend
+    cpu = on_the_cpu(backend)
     dataset = load_dataset(options.data).held_apart() if options.data else None
     master, names, camera = read_model(model, options, dataset)
     if options.precision == "int8" and master.selects_boxes:
@@ -96,7 +124,8 @@ def export(
             "contain them: export the model without, or use --precision fp16"
         )
 
-    plan = calibration = gate = None
+    smaller = _smaller_masters(model, options, master)
+    plan = gate = None
     class_map = dataset.class_map(names, options.agnostic) if dataset else None
     scorer = Scorer(master.network, camera, class_map)
     if dataset is None:
@@ -107,10 +136,20 @@ def export(
         gate = Gate(reference, options.limits, retrained=original is not None)
         gate.require_working_reference()
         if options.precision == "int8":
-            plan, calibration = quantize(trials, dataset, options.calibration, options.limits)
+            plan = (
+                planner(master)
+                if planner
+                else quantize(trials, dataset, options.calibration, options.limits)
+            )
 
-    variants, files = make_variants(master, options.precision, camera, plan, dataset)
-    variants[0].calibration = calibration
+    frames = golden_frames(master, camera, dataset)
+    precisions = _PRECISIONS[_PRECISIONS.index(options.precision) :]
+    variants, files = make_variants(master, precisions, camera, plan, frames)
+    variants[0].calibration = record_of(plan, master) if plan else None
+    for each in smaller:
+        its_plan = plan and carried(plan, master, each)
+        more, more_files = make_variants(each, precisions[:1], camera, its_plan, frames)
+        variants, files = variants + more, files | more_files
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         created_by=f"orbitrt {orbitrt.__version__}",
@@ -129,8 +168,12 @@ def export(
             slot = EngineSlot(bundle, variant, backend if is_default else cpu, camera)
             engine = build_engine(slot) if is_default else slot.build()
             if gate and dataset:
-                results = scorer.run(slot.backend, engine.plan, dataset.val)
-                variant.accuracy = pass_gate(slot, engine, gate, results, quiet=not is_default)
+                its_scorer = replace(scorer, network=variant.network)
+                results = its_scorer.run(slot.backend, engine.plan, dataset.val)
+                if variant.network == master.network:
+                    variant.accuracy = pass_gate(slot, engine, gate, results, quiet=not is_default)
+                else:
+                    _record_smaller(slot, gate, results)
             if is_default:
                 slot.store(engine)
         Bundle.write(staging, manifest, {})  # again, now with the accuracy records

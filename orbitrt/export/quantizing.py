@@ -54,7 +54,10 @@ class Trials:
             )
         preprocess = Preprocessor(master.network, self.scorer.camera)
         statistics = observe(master.graph, groups, [s.image for s in samples], preprocess)
-        plans = [statistics.plan(each) for each in track(methods, "choosing ranges")]
+        plans = [
+            replace(statistics.plan(each), images=len(samples))
+            for each in track(methods, "choosing ranges")
+        ]
         if given := master.given_ranges:
             ranges = {
                 group: max((given[name] for name in group.tensors if name in given), default=top)
@@ -65,27 +68,35 @@ class Trials:
         return plans
 
 
-def quantize(
-    trials: Trials, dataset: Dataset, method: str, limits: Limits
-) -> tuple[Plan, dict[str, Any]]:
-    """The plan, and the manifest's record of it."""
+def carried(plan: Plan, master: Master, resized: Master) -> Plan:
+    """The plan for the same model at another input size, whose tensors may have other names."""
+    groups = place(master.graph), place(resized.graph)
+    if len({tuple(group.convolutions for group in each) for each in groups}) > 1:
+        raise OrbitrtError("the model has other layers at that size: give another --smaller")
+    pairs = zip(*groups, strict=True)
+    return replace(plan, ranges={new: plan.ranges[old] for old, new in pairs if old in plan.ranges})
+
+
+def quantize(trials: Trials, dataset: Dataset, method: str, limits: Limits) -> Plan:
     train = shuffled(dataset.train)
     count = min(_CALIBRATION_IMAGES, (len(train) + 1) // 2)
     if trials.master.learnt_its_ranges and method == "auto":
         log.info("using the ranges that the model was trained with")
         count = min(count, _IMAGES_AFTER_QAT)
-        plans = trials.calibrate(train[:count], ["max"])
-        plan = plans[0]
-    else:
-        log.info("calibrating on %d training images", count)
-        plans = trials.calibrate(train[:count], METHODS if method == "auto" else [method])
-        others = train[count:][:_SEARCH_IMAGES] or train
-        log.info("choosing the ranges and float layers on %d other training images", len(others))
-        plan = search(plans, trials, others, limits, len(dataset.val))
-    groups = plans[0].ranges
-    return plan, {
+        return trials.calibrate(train[:count], ["max"])[0]
+    log.info("calibrating on %d training images", count)
+    plans = trials.calibrate(train[:count], METHODS if method == "auto" else [method])
+    others = train[count:][:_SEARCH_IMAGES] or train
+    log.info("choosing the ranges and float layers on %d other training images", len(others))
+    return search(plans, trials, others, limits, len(dataset.val))
+
+
+def record_of(plan: Plan, master: Master) -> dict[str, Any]:
+    """For the manifest."""
+    groups = place(master.graph)
+    return {
         "method": plan.method,
-        "images": count,
+        "images": plan.images,
         "int8_layers": sum(len(group.convolutions) for group in plan.ranges),
         "float_layers": [
             n for group in groups if group not in plan.ranges for n in group.convolutions

@@ -1,4 +1,4 @@
-"""The default model and its rendered scenes, as `make weights` packs them into the package."""
+"""The models that ship and their rendered scenes, as `make weights` packs them."""
 
 import io
 import logging
@@ -9,14 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import orbitrt
 from orbitrt.files import write_file
-from orbitrt.models.checkpoint import SUFFIX, Checkpoint
+from orbitrt.models.checkpoint import Checkpoint
+from orbitrt.shipped import MODELS, SCENES
 
 log = logging.getLogger(__name__)
-
-FOLDER = Path(orbitrt.__file__).with_name("shipped")
-MODEL, SCENES = FOLDER / f"default{SUFFIX}", FOLDER / "scenes.zip"
 
 
 @contextmanager
@@ -29,19 +26,22 @@ def unpacked_scenes() -> Iterator[Path]:
 
 @contextmanager
 def resolve(model: str, data: Path | None) -> Iterator[tuple[Path, Path | None]]:
-    """A model's file and its data. Without data, the default model has its own scenes."""
-    if model != "default":
+    """A model's file and its data. Without data, one that ships has the scenes beside it."""
+    if model not in MODELS:
         yield Path(model), data
     elif data:
-        yield MODEL, data
+        yield MODELS[model], data
     else:
-        log.info("no --data, so the default model's rendered scenes stand in for your camera's")
+        log.info("no --data, so the rendered scenes that ship stand in for your camera's")
         with unpacked_scenes() as scenes:
-            yield MODEL, scenes
+            yield MODELS[model], scenes
 
 
-def pack(checkpoint: Path, scenes: Path) -> None:
-    Checkpoint.load(checkpoint).save(MODEL, half=True)
+def pack_model(name: str, checkpoint: Path) -> None:
+    Checkpoint.load(checkpoint).save(MODELS[name], half=True)
+
+
+def pack_scenes(scenes: Path) -> None:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for path in sorted(filter(Path.is_file, scenes.rglob("*"))):
@@ -52,4 +52,8 @@ def pack(checkpoint: Path, scenes: Path) -> None:
 
 
 if __name__ == "__main__":
-    pack(*map(Path, sys.argv[1:]))
+    what, source = sys.argv[1], Path(sys.argv[2])
+    if what == "scenes":
+        pack_scenes(source)
+    else:
+        pack_model(what, source)

@@ -1,5 +1,6 @@
 """A bundle's variants: their graphs, and what each must answer on the golden frames."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -25,16 +26,13 @@ from orbitrt.runtime.pipeline import Outputs, Settings
 
 GOLDEN_FILE = "golden/frames.npz"
 _GOLDEN_FRAMES = 4
-_PRECISIONS: tuple[Precision, ...] = ("int8", "fp16", "fp32")
 
 
-def _golden_frames(master: Master, camera: Camera, dataset: Dataset | None) -> list[np.ndarray]:
+def golden_frames(master: Master, camera: Camera, dataset: Dataset | None) -> list[np.ndarray]:
     """Frames that already fit the input, so that no backend's resize comes into the comparison."""
     height, width = master.network.height, master.network.width
-    if dataset is None:  # blotches of every size, which reach every level of the head
-        noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
-        sides = 64 >> np.arange(_GOLDEN_FRAMES)
-        return [cv2.resize(noise[:side, :side], (width, height)) for side in sides]
+    if dataset is None:
+        return golden.blotches(master.network, _GOLDEN_FRAMES)
     frames = []
     # Frames with objects come first: empty sky says little about the box branch.
     samples = sorted(shuffled(dataset.train), key=lambda s: not (s.labels and len(s.labels.xyxy)))
@@ -48,19 +46,23 @@ def _golden_frames(master: Master, camera: Camera, dataset: Dataset | None) -> l
 
 
 def make_variants(
-    master: Master, lowest: Precision, camera: Camera, plan: Plan | None, dataset: Dataset | None
+    master: Master,
+    precisions: Sequence[Precision],
+    camera: Camera,
+    plan: Plan | None,
+    frames: Sequence[np.ndarray],
 ) -> tuple[list[Variant], dict[str, bytes]]:
-    """A variant for `lowest` and each higher precision, and the files that they name."""
-    network, frames = master.network, _golden_frames(master, camera, dataset)
+    """A variant for each precision, and the files that they name."""
+    network = master.network
     settings = Settings(network, replace(camera, pixel_format="image"))
 
     def reference_outputs(graph: bytes) -> list[Outputs]:
         with closing(OnnxRuntime(optimise=False).open(graph, settings)) as pipeline:
-            return [pipeline.raw_outputs(frame) for frame in frames]
+            return [pipeline.raw_outputs(golden.shrunk(frame, network)) for frame in frames]
 
     fp32 = reference_outputs(graphs.derive(master, "gpu", "fp32", camera))
     variants, files = [], {GOLDEN_FILE: golden.pack({f"{i}": f for i, f in enumerate(frames)})}
-    for precision in track(_PRECISIONS[_PRECISIONS.index(lowest) :], "writing graphs"):
+    for precision in track(precisions, "writing graphs"):
         name, by_content, by_role = f"{precision}-{network.height}x{network.width}", {}, {}
         for role in graphs.roles(precision, camera):
             graph = graphs.derive(

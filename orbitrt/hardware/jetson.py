@@ -1,6 +1,7 @@
 """What a Jetson's files say about it, and the traps that they reveal."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,7 @@ _CLOCKS = {
     "GPU": ("sys/class/devfreq/17000000.gpu", "", 10**6),
     "memory": ("sys/class/devfreq/bwmgr", "", 10**6),
 }
-_HOT_CELSIUS = 90  # the first trip point is 99
+HOT_CELSIUS = 90  # the first trip point is 99
 
 
 @dataclass(frozen=True)
@@ -60,42 +61,50 @@ class Board:
                 "the GPU clock is not locked, and at camera rates the governor can double the "
                 "engine's time: run `sudo jetson_clocks` if the power budget allows"
             )
-        if (self.hottest_celsius or 0) >= _HOT_CELSIUS:
+        if (self.hottest_celsius or 0) >= HOT_CELSIUS:
             traps.append(f"the board is at {self.hottest_celsius:.0f} C and throttles at 99")
         if self.over_current_events:
             traps.append(f"over-current throttled the board {self.over_current_events} times")
         return traps
 
 
-def _text(path: Path) -> str:
+def sysfs_text(path: Path) -> str:
     with suppress(OSError):  # some sensors exist but refuse to be read
         return path.read_bytes().decode(errors="replace").strip("\0\n ")
     return ""
 
 
-def _numbers(paths: list[Path]) -> list[int]:
-    return [int(text) for text in map(_text, paths) if text.lstrip("-").isdigit()]
+def sysfs_numbers(paths: Iterable[Path]) -> list[int]:
+    return [int(text) for text in map(sysfs_text, paths) if text.lstrip("-").isdigit()]
+
+
+def hottest_celsius(root: Path = Path("/")) -> float | None:
+    temperatures = sysfs_numbers(root.glob("sys/class/thermal/thermal_zone*/temp"))
+    return max(temperatures) / 1000 if temperatures else None
 
 
 def read_board(root: Path = Path("/")) -> Board | None:
     """None unless this is a Jetson."""
-    model = _text(root / "proc/device-tree/model")
-    release = re.search(r"R(\d+) .*?REVISION: ([\d.]+\d)", _text(root / "etc/nv_tegra_release"))
+    model = sysfs_text(root / "proc/device-tree/model")
+    release = re.search(
+        r"R(\d+) .*?REVISION: ([\d.]+\d)", sysfs_text(root / "etc/nv_tegra_release")
+    )
     if not release and "Jetson" not in model:
         return None
     l4t = f"{release[1]}.{release[2]}" if release else None
 
     # Mode 0 is not the fastest, and the numbers differ between flash configurations.
-    config = _text(root / "etc/nvpmodel.conf")
+    config = sysfs_text(root / "etc/nvpmodel.conf")
     modes = dict(re.findall(r"^<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", config, re.MULTILINE))
-    active = re.search(r"pmode:0*(\d+)", _text(root / "var/lib/nvpmodel/status"))
+    active = re.search(r"pmode:0*(\d+)", sysfs_text(root / "var/lib/nvpmodel/status"))
 
     clocks = {}
     for name, (folder, prefix, unit) in _CLOCKS.items():
-        values = _numbers([root / folder / f"{prefix}{key}_freq" for key in ("cur", "min", "max")])
+        values = sysfs_numbers(
+            [root / folder / f"{prefix}{key}_freq" for key in ("cur", "min", "max")]
+        )
         if len(values) == 3:
             clocks[name] = Clock(*(value // unit for value in values))
-    temperatures = _numbers(list(root.glob("sys/class/thermal/thermal_zone*/temp")))
     return Board(
         model=model or None,
         l4t=l4t,
@@ -105,6 +114,6 @@ def read_board(root: Path = Path("/")) -> Board | None:
         power_mode=modes.get(active[1]) if active else None,
         power_modes=list(modes.values()),
         clocks=clocks,
-        hottest_celsius=max(temperatures) / 1000 if temperatures else None,
-        over_current_events=sum(_numbers(list(root.glob("sys/class/hwmon/*/oc?_event_cnt")))),
+        hottest_celsius=hottest_celsius(root),
+        over_current_events=sum(sysfs_numbers(root.glob("sys/class/hwmon/*/oc?_event_cnt"))),
     )

@@ -15,7 +15,7 @@ from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import Network, Precision
 
 SAMPLE = "sample.jpg"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, MANIFEST_CHECKSUM, ENGINES = "manifest.json", "manifest.sha256", "engines"
 
 
@@ -53,6 +53,10 @@ def to_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
+def checksum_line(manifest: bytes) -> bytes:
+    return f"{sha256(manifest)}  {MANIFEST}\n".encode()
+
+
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
@@ -84,7 +88,7 @@ class Bundle:
             write_file(folder / name, content)
         encoded = to_json(manifest)
         write_file(folder / MANIFEST, encoded)
-        write_file(folder / MANIFEST_CHECKSUM, f"{sha256(encoded)}  {MANIFEST}\n".encode())
+        write_file(folder / MANIFEST_CHECKSUM, checksum_line(encoded))
         return cls(folder, manifest)
 
     def read(self, name: str) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast, get_args
 import cv2
 import numpy as np
 
-from orbitrt.errors import FrameError, OrbitrtError
+from orbitrt.errors import FrameError, OrbitrtError, TooLargeError
 
 PixelFormat = Literal[
     "image", "bayer_rggb", "bayer_bggr", "bayer_grbg", "bayer_gbrg", "nv12", "yuyv"
@@ -24,9 +24,9 @@ _TO_BGR = {
 }
 
 
-def check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise FrameError(f"{width}x{height} is over the limit of {MAX_PIXELS // 10**6} megapixels")
+def check_size(height: int, width: int, limit: int = MAX_PIXELS) -> None:
+    if height * width > limit:
+        raise TooLargeError(f"{width}x{height} is over the limit of {limit / 1e6:g} megapixels")
 
 
 @dataclass(frozen=True)

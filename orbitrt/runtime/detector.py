@@ -17,7 +17,8 @@ from orbitrt.runtime.bundle import Bundle
 from orbitrt.runtime.detections import Detections, Thresholds
 from orbitrt.runtime.engines import EngineSlot
 from orbitrt.runtime.frames import Frame, naming, read_ahead, read_sources
-from orbitrt.runtime.pipeline import Pipeline, Settings
+from orbitrt.runtime.pipeline import Outputs, Pipeline, Settings
+from orbitrt.runtime.replay import Replay
 from orbitrt.runtime.tiling import merge_tiles, plan_tiles
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Detector:
 
     def __init__(
         self,
-        bundle: str | os.PathLike[str],
+        bundle: str | os.PathLike[str] | Bundle,
         conf: float = Thresholds.conf,
         iou: float = Thresholds.iou,
         *,
@@ -47,13 +48,14 @@ class Detector:
         threads: int | None = None,
     ) -> None:
         thresholds = Thresholds(conf, iou, max_detections)
-        opened = Bundle.open(Path(bundle))
+        opened = bundle if isinstance(bundle, Bundle) else Bundle.open(Path(bundle))
         self.names = opened.manifest.names
         self.camera = opened.manifest.camera.overridden(bit_depth, pixel_format)
         self.variant = opened.variant(variant)
         slot = EngineSlot(opened, self.variant, choose_backend(backend), self.camera)
         engine = slot.load()
         self.backend = slot.backend.name
+        self._slot, self._route = slot, engine.record.route
         log.info("running %s on %s", self.variant.name, engine.record.built_for)
         settings = Settings(self.variant.network, self.camera, thresholds, threads)
         self._pipeline: Pipeline | None = slot.backend.open(engine.plan, settings)
@@ -103,6 +105,20 @@ class Detector:
         """Have frames that lie in this buffer, such as a shared-memory ring, read in place."""
         with self._lock:
             self._open_pipeline().register(np.frombuffer(memory, np.uint8))
+
+    def unregister(self, memory: Any) -> None:
+        """Let go of a buffer that was registered, so that it can be freed."""
+        with self._lock:
+            self._open_pipeline().unregister(np.frombuffer(memory, np.uint8))
+
+    def record_replay(self) -> Replay:
+        """Check the engine on its golden frames, and keep its answers to compare later ones."""
+
+        def raw_outputs(frame: np.ndarray) -> Outputs:
+            with self._lock:
+                return self._open_pipeline().raw_outputs(frame)
+
+        return Replay(self._slot, self._route, raw_outputs)
 
     def close(self) -> None:
         with self._lock:

@@ -14,10 +14,14 @@ from orbitrt.runtime.frames import DRAWN_SUFFIX, VIDEO_SUFFIXES, Frame
 _COLOURS = [(80, 220, 60), (40, 170, 255), (255, 180, 60), (220, 100, 255), (80, 240, 240)]
 
 
+def to_bytes(image: np.ndarray, camera: Camera) -> np.ndarray:
+    if image.dtype == np.uint8:
+        return image
+    return (camera.tone_curve * 255).round().astype(np.uint8)[image]
+
+
 def draw(frame: np.ndarray, found: Detections, names: Sequence[str], camera: Camera) -> np.ndarray:
-    image = camera.develop(frame)
-    if image.dtype == np.uint16:
-        image = (camera.tone_curve * 255).round().astype(np.uint8)[image]
+    image = to_bytes(camera.develop(frame), camera)
     canvas = np.broadcast_to(np.atleast_3d(image)[..., :3], (*image.shape[:2], 3)).copy()
     thickness = max(round(max(canvas.shape) / 600), 1)
     for box, score, index in zip(found.xyxy, found.scores, found.classes, strict=True):

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from orbitrt.errors import EngineError, OrbitrtError
+from orbitrt.errors import EngineError, NotBuiltError, OrbitrtError
 from orbitrt.files import seal, unseal, write_file
 from orbitrt.runtime import golden
 from orbitrt.runtime.backends import Backend, BuildRequest, Route
@@ -60,7 +60,8 @@ class EngineSlot:
         return self.bundle.folder / ENGINES / f"{self.variant.name}{depth}.{self.backend.name}"
 
     def golden_frames(self) -> list[np.ndarray]:
-        return list(golden.unpack(self.bundle.read(self.bundle.manifest.golden_frames)).values())
+        frames = golden.unpack(self.bundle.read(self.bundle.manifest.golden_frames))
+        return [golden.shrunk(frame, self.variant.network) for frame in frames.values()]
 
     def build(self) -> Engine:
         """Try each of the backend's routes until one gives an engine that passes."""
@@ -114,7 +115,7 @@ class EngineSlot:
         else:
             return engine
         if self.backend.builds_slowly and not build_if_slow:
-            raise EngineError(f"{self.path}: {problem}: {rebuild}")
+            raise NotBuiltError(f"{self.path}: {problem}: {rebuild}")
         log.info("%s: building it", problem)
         engine = self.build()
         try:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from orbitrt.errors import FrameError, one_line
+from orbitrt.errors import FrameError, TooLargeError, one_line
 from orbitrt.runtime.camera import MAX_PIXELS, check_size
 
 T = TypeVar("T")
@@ -50,27 +51,31 @@ def naming(path: Path) -> Iterator[None]:
         raise FrameError(f"{path}: {error.strerror}") from error
 
 
-def _count_pages(encoded: bytes) -> int:
+def _count_pages(encoded: bytes, max_pixels: int, max_pages: float) -> int:
     """Read the headers alone, so that an oversized image is refused before it is decoded."""
     try:
         with Image.open(io.BytesIO(encoded), formats=_PILLOW_FORMATS) as image:
             pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+            if pages > max_pages:
+                raise TooLargeError(f"its {pages} pages are over the limit of {max_pages}")
             for page in range(pages):
                 image.seek(page)
-                check_size(image.height, image.width)
+                check_size(image.height, image.width, max_pixels)
             image.verify()
             return pages
     except Image.DecompressionBombError as error:
-        raise FrameError(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from error
+        raise TooLargeError(f"over the limit of {max_pixels / 1e6:g} megapixels") from error
     except UnidentifiedImageError as error:
         raise FrameError(f"not a readable image ({', '.join(_PILLOW_FORMATS)})") from error
     except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
         raise FrameError(f"the image is damaged: {one_line(error)}") from error
 
 
-def decode_pages(encoded: bytes) -> Iterator[np.ndarray]:
+def decode_pages(
+    encoded: bytes, max_pixels: int = MAX_PIXELS, max_pages: float = math.inf
+) -> Iterator[np.ndarray]:
     """The picture in an image file, or each page of a TIFF stack."""
-    pages, buffer = _count_pages(encoded), np.frombuffer(encoded, np.uint8)
+    pages, buffer = _count_pages(encoded, max_pixels, max_pages), np.frombuffer(encoded, np.uint8)
     for page in range(pages):
         if pages == 1:
             pixels = cv2.imdecode(buffer, _DECODE_FLAGS)

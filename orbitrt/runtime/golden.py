@@ -3,9 +3,11 @@
 import io
 from collections.abc import Mapping, Sequence
 
+import cv2
 import numpy as np
 
 from orbitrt.errors import EngineError
+from orbitrt.runtime.letterbox import fit
 from orbitrt.runtime.network import Network, Precision
 from orbitrt.runtime.pipeline import Outputs
 
@@ -25,6 +27,21 @@ def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 def unpack(content: bytes) -> dict[str, np.ndarray]:
     return dict(np.load(io.BytesIO(content), allow_pickle=False))
+
+
+def blotches(network: Network, count: int, seed: int = 0) -> list[np.ndarray]:
+    """Noise of every size, which reaches every level of the head."""
+    noise = np.random.default_rng(seed).integers(0, 256, (64, 64, 3), np.uint8)
+    sides, size = 64 >> np.arange(count), (network.width, network.height)
+    return [cv2.resize(noise[:side, :side], size) for side in sides]
+
+
+def shrunk(frame: np.ndarray, network: Network) -> np.ndarray:
+    """For a smaller variant. Every CPU gives these same pixels, and no backend resizes them."""
+    if frame.shape[0] <= network.height and frame.shape[1] <= network.width:
+        return frame
+    box = fit(*frame.shape[:2], network.height, network.width)
+    return cv2.resize(frame, (box.width, box.height), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def _rows(network: Network, outputs: Outputs) -> np.ndarray:

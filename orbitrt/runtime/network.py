@@ -13,6 +13,8 @@ from orbitrt.runtime.detections import MAX_CANDIDATES, Detections, Thresholds
 
 Precision = Literal["fp32", "fp16", "int8"]
 INPUT, BOXES, SCORES = "images", "boxes", "scores"
+# A CPU graph may take this too, and gives zeros for the boxes of a level with no score above it.
+FLOOR = "floor"
 
 IMPOSSIBLE_OUTPUT = "the engine gave a NaN, or a score above 1: check it with `orbitrt build`"
 

@@ -42,20 +42,30 @@ class Pipeline(Protocol):
 
     def register(self, memory: np.ndarray) -> None: ...
 
+    def unregister(self, memory: np.ndarray) -> None: ...
+
     def close(self) -> None: ...
 
 
 class CpuPipeline:
     in_flight = 1
 
-    def __init__(self, settings: Settings, tensor: np.ndarray, run: Callable[[], Outputs]) -> None:
-        """`run` reads `tensor`, and may reuse the arrays that it returns."""
+    def __init__(
+        self,
+        settings: Settings,
+        tensor: np.ndarray,
+        run: Callable[[], Outputs],
+        floor: np.ndarray | None = None,
+    ) -> None:
+        """`run` reads `tensor` and any `floor`, and may reuse the arrays that it returns."""
         self._settings = settings
+        self._floor = np.empty(1) if floor is None else floor
+        self._least_score = settings.network.score_floor(settings.thresholds.conf)
         self._preprocess = Preprocessor(settings.network, settings.camera, tensor)
         self._run = run
 
     def submit(self, frame: np.ndarray) -> Callable[[], Detections]:
-        letterbox = self._preprocess(frame)
+        letterbox, self._floor[0] = self._preprocess(frame), self._least_score
         found = self._settings.network.decode(*self._run(), self._settings.thresholds)
         letterbox.to_frame(found.xyxy)
         return lambda: found
@@ -65,6 +75,7 @@ class CpuPipeline:
 
     def raw_outputs(self, frame: np.ndarray) -> Outputs:
         self._preprocess(frame)
+        self._floor[0] = -np.inf
         boxes, scores = self._run()
         return boxes.astype(np.float32), scores.astype(np.float32)
 
@@ -73,6 +84,9 @@ class CpuPipeline:
 
     def register(self, memory: np.ndarray) -> None:
         """The CPU reads any memory in place."""
+
+    def unregister(self, memory: np.ndarray) -> None:
+        """Nothing was kept."""
 
     def close(self) -> None:
         """The engine is released with this object."""

@@ -77,7 +77,8 @@ def test_it_reaches_a_speed_through_a_kill(model, data, frames, tmp_path, monkey
     assert sum(step["epochs"] for step in steps) == pytest.approx(20, rel=0.1)
     assert (folder / "front.png").exists() and not [*folder.glob("*.state.*")]
     assert accuracy_of(out)["engine"]["map50"] > 80
-    assert "using the ranges that the model was trained with" in finished.stderr
+    calibration = json.loads((out / "manifest.json").read_text())["variants"][0]["calibration"]
+    assert calibration["method"] == "QAT" and not calibration["float_layers"]
     with Detector(out) as detector:
         assert len(detector(frames[0]))
 
@@ -95,6 +96,14 @@ def test_without_labels_sparse_weights_stay_so_through_qat_and_training(model, d
     tuned = Checkpoint.load(train(recipe, data, tmp_path / "tuned"))
     assert (tuned.network.neck.up[1].leave.conv.weight == 0).float().mean() >= 0.4
     assert not tuned.ranges
+
+
+def test_the_control_is_retrained_and_otherwise_the_same(model, data, tmp_path):
+    options = "--control", "--epochs", 1, "--batch", 8, "--precision", "fp32", *WIDE
+    assert run("compress", model, "--data", data, "--out", tmp_path / "out", *options).status == 0
+    _, (_, step) = steps_of(tmp_path / "out")
+    assert step["name"] == "retrain" and step["epochs"] == pytest.approx(1, abs=0.1)
+    assert step["figures"]["speedup"] == pytest.approx(1)
 
 
 def test_another_family_is_distilled_and_gated_against_the_original(net, data, tmp_path):
@@ -137,6 +146,7 @@ def test_only_steps_that_kept_their_accuracy_are_offered():
     [
         ((), "give --speedup"),
         (("--speedup", 2, "--prune", 0.3), "give one of"),
+        (("--control", "--epochs", 1, "--prune", 0.3), "only retrains"),
         (("--prune", 30), "--prune is 30: give over 0 and under 1"),
         (("--speedup", "nan"), "--speedup is nan"),
         (("--qat", "--precision", "fp16"), "QAT prepares for INT8"),

@@ -7,14 +7,15 @@ import pytest
 from orbitrt.export import shipped
 from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.models.networks import ARCHITECTURES
+from orbitrt.shipped import FOLDER, MODELS, SCENES
 from tests.support.commands import run
 
 
 def test_what_ships_is_small_and_is_the_whole_of_grbi():
-    checkpoint = Checkpoint.load(shipped.MODEL)
+    checkpoint = Checkpoint.load(MODELS["default"])
     assert checkpoint.network.architecture == ARCHITECTURES["grbi"]
     assert checkpoint.names == ("spacecraft", "debris")
-    assert shipped.MODEL.stat().st_size < 8e6 and shipped.SCENES.stat().st_size < 5e6
+    assert MODELS["default"].stat().st_size < 8e6 and SCENES.stat().st_size < 5e6
 
 
 def test_int8_needs_no_model_or_data_passes_the_gate_and_scores_what_the_card_says(tmp_path):
@@ -25,16 +26,18 @@ def test_int8_needs_no_model_or_data_passes_the_gate_and_scores_what_the_card_sa
     assert cv2.imread(str(tmp_path / "sample.jpg")).shape == (320, 320, 3)
     variant, *_ = json.loads((tmp_path / "manifest.json").read_text())["variants"]
     assert variant["precision"] == "int8" and variant["calibration"]["int8_layers"] > 60
-    card = (shipped.FOLDER / "MODEL_CARD.md").read_text()
+    card = (FOLDER / "MODEL_CARD.md").read_text()
     stated = re.search(r"FP32 scores ([\d.]+) mAP50-95", card)[1]
     assert variant["accuracy"]["fp32"]["map50_95"] == pytest.approx(float(stated), abs=0.2)
 
 
 def test_packing_what_ships_changes_nothing(tmp_path, monkeypatch):
-    model, scenes = shipped.MODEL, shipped.SCENES
+    originals = dict(MODELS)
     with shipped.unpacked_scenes() as folder:
-        monkeypatch.setattr(shipped, "MODEL", tmp_path / "model")
         monkeypatch.setattr(shipped, "SCENES", tmp_path / "scenes")
-        shipped.pack(model, folder)
-    assert shipped.MODEL.read_bytes() == model.read_bytes()
-    assert shipped.SCENES.stat().st_size == pytest.approx(scenes.stat().st_size, rel=0.01)
+        shipped.pack_scenes(folder)
+    assert shipped.SCENES.stat().st_size == pytest.approx(SCENES.stat().st_size, rel=0.01)
+    for name, model in originals.items():
+        monkeypatch.setitem(MODELS, name, tmp_path / name)
+        shipped.pack_model(name, model)
+        assert MODELS[name].read_bytes() == model.read_bytes()

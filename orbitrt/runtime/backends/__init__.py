@@ -24,6 +24,7 @@ _BACKENDS = {
     "onnxruntime": ("onnxruntime", "OnnxRuntime", "eval"),
 }
 BACKEND_NAMES = tuple(_BACKENDS)
+GPU_BACKENDS = BACKEND_NAMES[:2]
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
 _ORT_CUDA_LIBRARY = "libonnxruntime_providers_cuda.so"
 
@@ -69,9 +70,13 @@ class Backend(Protocol):
     def open(self, plan: bytes, settings: Settings) -> Pipeline: ...
 
 
-def load_backend(name: str) -> Backend:
+def require_known(name: str) -> None:
     if name not in _BACKENDS:
         raise OrbitrtError(f"unknown backend {name!r}: give auto, {', '.join(_BACKENDS)}")
+
+
+def load_backend(name: str) -> Backend:
+    require_known(name)
     _, class_name, extra = _BACKENDS[name]
     with needs_extra(extra):
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
@@ -96,6 +101,15 @@ def choose_backend(name: str = "auto", *, cpu_only: bool = False) -> Backend:
             "this Jetson's GPU is NOT IN USE, and its CPU is far slower: run `orbitrt doctor`"
         )
     return load_backend("onnxruntime")
+
+
+def on_the_cpu(backend: Backend) -> Backend:
+    return choose_backend(cpu_only=True) if backend.on_gpu else backend
+
+
+def installed_backends() -> list[str]:
+    """Fastest first. Whether each can run is not tried."""
+    return list(filter(_is_installed, BACKEND_NAMES))
 
 
 def _is_installed(name: str) -> bool:

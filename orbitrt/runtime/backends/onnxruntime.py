@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from orbitrt.errors import EngineError, one_line
 from orbitrt.runtime.backends import Backend
-from orbitrt.runtime.network import BOXES, INPUT, SCORES
+from orbitrt.runtime.network import BOXES, FLOOR, INPUT, SCORES
 from orbitrt.runtime.pipeline import CpuPipeline, Outputs, Pipeline, Settings
 
 DTYPES = {"tensor(uint8)": np.uint8, "tensor(float16)": np.float16, "tensor(float)": np.float32}
@@ -52,7 +52,8 @@ class OnnxRuntime(Backend):
             for tensor in (*session.get_inputs(), *session.get_outputs())
         }
         binding = session.io_binding()
-        binding.bind_cpu_input(INPUT, arrays[INPUT])
+        for tensor in session.get_inputs():
+            binding.bind_cpu_input(tensor.name, arrays[tensor.name])
         for name in (BOXES, SCORES):
             array = arrays[name]
             binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
@@ -61,4 +62,4 @@ class OnnxRuntime(Backend):
             session.run_with_iobinding(binding)
             return arrays[BOXES][0], arrays[SCORES][0]
 
-        return CpuPipeline(settings, arrays[INPUT], run)
+        return CpuPipeline(settings, arrays[INPUT], run, arrays.get(FLOOR))

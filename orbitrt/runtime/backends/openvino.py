@@ -52,10 +52,15 @@ class OpenVino(Backend):
 
     def open(self, plan: bytes, settings: Settings) -> Pipeline:
         config = {**_CONFIG, "INFERENCE_NUM_THREADS": settings.threads or 0}
-        request = self._core.import_model(io.BytesIO(plan), "CPU", config).create_infer_request()
+        try:
+            model = self._core.import_model(io.BytesIO(plan), "CPU", config)
+        except RuntimeError as error:
+            raise EngineError(one_line(error)) from error
+        request = model.create_infer_request()
 
         def run() -> Outputs:
             outputs = request.infer(share_outputs=True)
             return outputs[BOXES][0], outputs[SCORES][0]
 
-        return CpuPipeline(settings, request.get_input_tensor().data, run)
+        tensor, *floor = (each.data for each in request.input_tensors)
+        return CpuPipeline(settings, tensor, run, *floor)

@@ -42,6 +42,7 @@ class CudaPipeline:
         self._device, self._resources = device, Resources()
         self._finalizer = weakref.finalize(self, _release, device, self._resources)
         self._pinned: list[tuple[int, int, int]] = []
+        self._pins: dict[tuple[int, int], Resources] = {}
         self._flights: dict[int, _Flight] = {}  # by lane, oldest first
         self._borrower: Lane | None = None
         try:
@@ -120,10 +121,22 @@ class CudaPipeline:
     def register(self, memory: np.ndarray) -> None:
         start, end = address_of(memory), address_of(memory) + memory.nbytes
         if not any(low <= start and end <= high for low, high, _ in self._pinned):
+            pin = self._pins[start, end] = self._resources.enter_context(Resources())
             with self._device:
-                self._pinned.append((start, end, self._resources.pin(memory)))
+                self._pinned.append((start, end, pin.pin(memory)))
 
-    def close(self) -> None:
+    def unregister(self, memory: np.ndarray) -> None:
+        span = address_of(memory), address_of(memory) + memory.nbytes
+        if (pin := self._pins.pop(span, None)) is not None:
+            self._land_all()
+            self._pinned[:] = [each for each in self._pinned if each[:2] != span]
+            with self._device:
+                pin.close()
+
+    def _land_all(self) -> None:
         for flight in list(self._flights.values()):
             self._land(flight)
+
+    def close(self) -> None:
+        self._land_all()
         self._finalizer()

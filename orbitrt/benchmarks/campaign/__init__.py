@@ -1,0 +1,75 @@
+"""`orbitrt campaign`: faults, bit flips, a soak and the overheads, on a service of its own."""
+
+import itertools
+import logging
+import os
+import shutil
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from orbitrt.benchmarks.campaign import faults, flips, overhead, soak
+from orbitrt.benchmarks.campaign.trial import Finding, Trial
+from orbitrt.errors import FrameError, OrbitrtError
+from orbitrt.files import write_file
+from orbitrt.runtime.backends import choose_backend
+from orbitrt.runtime.bundle import Bundle, to_json
+from orbitrt.runtime.frames import decode_pages, read_sources
+from orbitrt.shipped import SCENES
+
+log = logging.getLogger(__name__)
+
+_FRAMES = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    parts: tuple[str, ...]
+    repeats: int
+    flips: int
+    frames: int
+    variant: str | None = None
+
+
+def _frames(source: Path | None) -> list[np.ndarray]:
+    if source is None:
+        with zipfile.ZipFile(SCENES) as scenes:  # golden frames are never validation images
+            names = [name for name in scenes.namelist() if name.startswith("images/val/")]
+            return [next(decode_pages(scenes.read(name))) for name in names[:_FRAMES]]
+    frames = []
+    for frame in itertools.islice(read_sources([source]), _FRAMES):
+        if isinstance(frame, FrameError):
+            raise frame
+        frames.append(frame.pixels)
+    return frames
+
+
+def run_campaign(bundle: Path, source: Path | None, plan: Plan, out: Path) -> list[Finding]:
+    """All that it damages is in a temporary copy."""
+    parts = {
+        "faults": lambda trial: faults.measure(trial, plan.repeats),
+        "flips": lambda trial: flips.measure(trial, plan.flips),
+        "soak": lambda trial: soak.measure(trial, plan.frames),
+        "overhead": overhead.measure,
+    }
+    if not plan.parts or set(plan.parts) - set(parts):
+        raise OrbitrtError(f"--only is {','.join(plan.parts)!r}: give any of {', '.join(parts)}")
+    variant, frames = Bundle.open(bundle).variant(plan.variant).name, _frames(source)
+    findings: list[Finding] = []
+    for part in plan.parts:
+        log.info("%s...", part)
+        with tempfile.TemporaryDirectory(prefix="orbitrt-campaign-") as folder:
+            copy = shutil.copytree(bundle, Path(folder, "bundle"))
+            findings += parts[part](Trial(copy, variant, frames))
+    report = {
+        "obtained": "measured",
+        "machine": choose_backend().fingerprint(),
+        "cores": len(os.sched_getaffinity(0)),
+        "variant": variant,
+        "findings": findings,
+    }
+    write_file(out / "campaign.json", to_json(report))
+    return findings

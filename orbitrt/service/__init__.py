@@ -1,0 +1,1 @@
+"""`orbitrt serve`: the on-board loop. Nothing here needs the ground libraries."""

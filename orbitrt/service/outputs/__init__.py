@@ -1,0 +1,1 @@
+"""Where results go. None of these ever makes inference wait."""
