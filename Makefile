@@ -15,18 +15,29 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # Recipes read paths from the environment, so that spaces and quotes in them stay text.
 export SOURCE CONFIG PRUNE MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
+# Faster variants for the governor. These sizes suit the models that ship.
+SMALLER ?= $(if $(IMGSZ)$(filter-out default fast,$(MODEL)),,224 160)
 RETRAIN = $(strip $(if $(filter-out 0,$(PRUNE)),--prune "$$PRUNE") $(if $(filter-out 0,$(QAT)),--qat))
 
-.PHONY: engine serve campaign flight test lint bench-peer bench-train gpu-check test-aarch64 constraints
+.PHONY: engine bundle bench bench-tid orin-fit serve campaign flight test lint bench-peer bench-train gpu-check test-aarch64 constraints
 
 engine: $(VENV)/.has-export
-	@$(BIN)/orbitrt $(if $(RETRAIN),compress $(RETRAIN),export) "$${MODEL:-default}" \
+	@$(BIN)/orbitrt $(if $(RETRAIN),compress $(RETRAIN),export $(addprefix --smaller ,$(SMALLER))) "$${MODEL:-default}" \
 		--precision "$$PRECISION" --out "$$OUT" \
 		$${DATA:+--data "$$DATA"} $${IMGSZ:+--imgsz "$$IMGSZ"} $(ARGS)
 
 # The default engine is built first, unless OUT holds a bundle already.
-serve campaign: $(VENV)/.has-eval
+bundle: $(VENV)/.has-eval
 	@test -e "$$OUT/manifest.json" || $(MAKE) engine ARGS=
+
+bench bench-tid: bundle
+	@$(BIN)/orbitrt bench "$$OUT" $(if $(filter bench-tid,$@),--tid) --out build/$@ $${DATA:+--data "$$DATA"} $(ARGS)
+
+orin-fit: $(VENV)/.has-export $(PEER_VENV)/.has-peer
+	$(BIN)/python -m orbitrt.benchmarks.orin.published $(PEER_VENV)/bin/python
+	$(BIN)/orbitrt fit-orin --out orbitrt/hardware/orin-fit.json
+
+serve campaign: bundle
 	@exec $(BIN)/orbitrt $@ "$$OUT" $${SOURCE:+--source "$$SOURCE"} $${CONFIG:+--config "$$CONFIG"} $(ARGS)
 
 flight: $(VENV)/.has-eval

@@ -77,6 +77,15 @@ def bundle(model, data, limits, tmp_path_factory):
     return export(model, out, ExportOptions("int8", data, limits=limits)).folder
 
 
+@pytest.fixture(scope="session")
+def laddered(model, data, limits, tmp_path_factory):
+    """With a faster variant, for the governor."""
+    from orbitrt.export.pipeline import ExportOptions, export
+
+    options = ExportOptions("int8", data, smaller=((64, 64),), limits=limits, calibration="max")
+    return export(model, tmp_path_factory.mktemp("laddered") / "int8", options)
+
+
 @pytest.fixture
 def own_bundle(bundle, tmp_path):
     return shutil.copytree(bundle, tmp_path / "bundle")

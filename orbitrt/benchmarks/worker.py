@@ -53,6 +53,10 @@ class Worker:
 
         shutil.move(YOLO(weights).export(**options), to)
 
+    def export_untrained(self, name: str, to: str) -> None:
+        os.chdir(Path(to).parent)  # it writes where it runs
+        self.export(f"{name}.yaml", to, {"format": "onnx"})
+
     def train_ultralytics(
         self, data: str, out: str, side: int, epochs: int, batch: int
     ) -> list[float]:

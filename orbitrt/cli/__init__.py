@@ -9,6 +9,7 @@ import warnings
 import typer
 
 from orbitrt.cli import (
+    bench,
     bench_peer,
     bench_train,
     build,
@@ -18,6 +19,7 @@ from orbitrt.cli import (
     doctor,
     evaluate,
     export,
+    orin,
     render,
     results,
     selftest,
@@ -44,6 +46,10 @@ app.command()(serve.serve)
 app.command()(results.results)
 app.command()(doctor.doctor)
 app.command()(selftest.selftest)
+app.command()(bench.bench)
+app.command()(bench.compare)
+app.command()(orin.predict)
+app.command()(orin.fit_orin)
 app.command()(campaign.campaign)
 app.command()(bench_peer.bench_peer)
 app.command()(bench_train.bench_train)

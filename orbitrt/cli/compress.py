@@ -18,6 +18,10 @@ def compress(
     out: options.Out = None,
     speedup: Annotated[float | None, Option(help="Against the original's own engine.")] = None,
     latency_ms: Annotated[float | None, Option(help="Or a time from frame to boxes.")] = None,
+    target: Annotated[
+        str | None, Option(help="Aim at an Orin's predicted speed, such as orin-nano-15w's.")
+    ] = None,
+    fit: options.OrinFit = None,
     minutes: Annotated[float, Option(help="The most that it all may take.")] = 60,
     epochs: Annotated[float | None, Option(help="Retrain this long, whatever the time.")] = None,
     plan: Annotated[bool, Option("--plan", help="Print the steps and channels; stop.")] = False,
@@ -61,6 +65,7 @@ def compress(
         from orbitrt.compress.pipeline import deliver, open_search
         from orbitrt.export import shipped
         from orbitrt.export.pipeline import ExportOptions
+        from orbitrt.hardware.orin import Fit
         from orbitrt.runtime.camera import Camera
 
     request = Request(
@@ -73,6 +78,8 @@ def compress(
         multiple=multiple,
         student=student,
         control=control,
+        target=target,
+        fit=Fit.load(fit) if target else None,
         minutes=minutes,
         epochs=epochs,
         batch=batch,

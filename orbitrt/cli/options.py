@@ -32,6 +32,10 @@ Backend = Annotated[
 Variant = Annotated[str | None, Option(help="A variant's name or precision, if not the default.")]
 DATA_HELP = "data.yaml, a COCO .json file, or a folder of images with or without labels."
 Data = Annotated[Path | None, Option(help=DATA_HELP)]
+Target = Annotated[str, Option(help="orin-nano- and then 7w, 15w, 25w, maxn, 4gb-10w or 4gb-maxn.")]
+OrinFit = Annotated[
+    Path | None, Option(help="From `orbitrt fit-orin`, in place of the one that ships.")
+]
 Agnostic = Annotated[bool, Option("--agnostic", help="Score boxes without their classes.")]
 Conf = Annotated[float, Option(help="The working threshold: the score that a box must pass.")]
 Iou = Annotated[float, Option(help="NMS drops a box that overlaps a better one by more.")]

@@ -14,6 +14,7 @@ from orbitrt.compress.pruning import Ladder, Pruner
 from orbitrt.compress.work import Prices, fit_prices
 from orbitrt.errors import OrbitrtError
 from orbitrt.export.master import from_checkpoint
+from orbitrt.hardware.orin import Fit
 from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.models.convolutions import Activation
 
@@ -43,6 +44,8 @@ class Request:
     multiple: int | None = None
     student: str | None = None
     control: bool = False
+    target: str | None = None
+    fit: Fit | None = None
     minutes: float = 60
     epochs: float | None = None
     batch: int = 16
@@ -121,7 +124,7 @@ def _speed(bench: Bench, checkpoint: Checkpoint, what: str) -> float:
 def _choose_activation(bench: Bench, start: Checkpoint, now: float, goal: float) -> Move | None:
     """The mildest change that is enough, or else the fastest, if it pays at all."""
     best, speed = None, now
-    kinds: tuple[Activation, ...] = ("relu",) if bench.backend.on_gpu else ("hardswish", "relu")
+    kinds: tuple[Activation, ...] = ("relu",) if bench.aims_at_a_gpu else ("hardswish", "relu")
     for kind in kinds if now < goal and silu_values(start) else ():
         measured = _speed(bench, with_activation(start, kind), f"{kind} everywhere")
         if measured >= goal:
@@ -138,7 +141,7 @@ def _price_work(
 ) -> tuple[Prices, Ladder, float]:
     """What work costs here, the finest widths that run well, and the most that pruning can give."""
     pruner = Pruner(start)
-    usual = (_TENSORRT_LADDER,) if bench.backend.on_gpu else _CPU_LADDERS
+    usual = (_TENSORRT_LADDER,) if bench.aims_at_a_gpu else _CPU_LADDERS
     ladders = (Ladder(multiple, multiple),) if multiple else usual
     least = pruner.widths.clip(max=ladders[0].least)
     half = np.maximum(pruner.widths // 2 // least * least, least)
@@ -173,7 +176,7 @@ def choose_course(
     goal *= _NOISE
     course, swap, now = Course([Move("retrain")] if request.control else []), None, 1.0
     if goal or request.prune:
-        log.info("timing engines on %s", bench.backend.fingerprint())
+        log.info("%s speeds on %s", bench.obtained, request.target or bench.backend.fingerprint())
         now = _speed(bench, start, "the student") if is_untrained else now
     if request.activation is None and goal:
         swap = _choose_activation(bench, start, now, goal)

@@ -27,6 +27,7 @@ class Step(msgspec.Struct):
 class Journal(msgspec.Struct):
     format_version: Literal[1] = 1
     metric: str = ""
+    obtained: str = "measured"
     steps: list[Step] = []
     course: Course | None = None
     seconds: float = 0.0
@@ -54,7 +55,10 @@ class Journal(msgspec.Struct):
             for step in self.steps
             for f in [step.figures]
         ]
-        heading = f"| Step | Epochs | Speedup | ms | {self.metric}, FP32 | Engine | Upload kB |"
+        heading = (
+            f"| Step | Epochs | Speedup | ms, {self.obtained} | {self.metric}, FP32 | Engine | "
+            "Upload kB |"
+        )
         return "\n".join([heading, "|---" * 7 + "|", *rows])
 
     def draw_front(self, path: Path) -> None:
@@ -66,7 +70,9 @@ class Journal(msgspec.Struct):
         for number, (step, speed) in enumerate(zip(self.steps, speeds, strict=True)):
             place, offset = (speed, step.figures.engine_map), (4, 12 if number % 2 else -16)
             axes.annotate(step.name, place, offset, textcoords="offset points", size="small")
-        axes.set(xlabel="speed against the original's engine (measured)", ylabel=self.metric)
+        axes.set(
+            xlabel=f"speed against the original's engine ({self.obtained})", ylabel=self.metric
+        )
         axes.set_title("Scored on training images that were kept from the retraining")
         axes.margins(0.15)
         axes.grid(alpha=0.3)

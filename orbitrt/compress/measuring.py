@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
+import numpy as np
 
 from orbitrt.calibration.gate import Gate
 from orbitrt.calibration.qdq import Plan
 from orbitrt.calibration.search import disagreement
 from orbitrt.data.samples import Sample
 from orbitrt.export import graphs
+from orbitrt.export.layers import count_layers
 from orbitrt.export.master import Master
 from orbitrt.export.quantizing import Trials
 from orbitrt.hardware.timer import time_interleaved
@@ -48,6 +50,21 @@ class Bench:
     calibration: Sequence[Sample]
     choosing: Sequence[Sample]
     gate: Gate
+    orin: Callable[[np.ndarray], float] | None = None
+    """Given layers, their predicted milliseconds. With it, nothing is timed."""
+
+    @property
+    def aims_at_a_gpu(self) -> bool:
+        return self.backend.on_gpu or self.orin is not None
+
+    @property
+    def obtained(self) -> str:
+        return "predicted" if self.orin else "measured"
+
+    def predicted(self, layers: np.ndarray) -> tuple[float, float]:
+        assert self.orin is not None
+        ms = self.orin(layers)
+        return self.orin(count_layers(self.original.master.graph)) / ms, ms
 
     def __post_init__(self) -> None:
         self._frame = read_image(self.choosing[0].image)
@@ -94,6 +111,8 @@ class Bench:
         return before.p50_ms / after.p50_ms, after.p50_ms
 
     def speedup(self, master: Master) -> float:
+        if self.orin:
+            return self.predicted(count_layers(master.graph))[0]
         return self.race(master.network, self._rough_engine(master), NO_BOXES)[0]
 
     def plan(self, master: Master) -> Plan:
@@ -112,6 +131,10 @@ class Bench:
         in_float = self.gate.score(trials(None, self.choosing))
         as_engine = self.gate.score(trials.scorer.run(self.backend, engine, self.choosing))
         graph = graphs.derive(master, "gpu", self.precision, trials.scorer.camera, plan)
-        speedup, ms = self.race(master.network, engine, Thresholds(self.gate.limits.conf))
+        speedup, ms = (
+            self.predicted(count_layers(master.graph))
+            if self.orin
+            else self.race(master.network, engine, Thresholds(self.gate.limits.conf))
+        )
         kilobytes = len(zlib.compress(graph)) // 1000
         return Figures(speedup, ms, self.gate.ap(in_float), self.gate.ap(as_engine), kilobytes)

@@ -18,6 +18,7 @@ from orbitrt.compress.search import Search
 from orbitrt.compress.subject import prepare
 from orbitrt.data.dataset import Dataset, load_dataset
 from orbitrt.errors import GateError, OrbitrtError
+from orbitrt.export.layers import layers_of_variant
 from orbitrt.export.master import Master
 from orbitrt.export.pipeline import ExportOptions, export
 from orbitrt.files import replacing_folder, sha256
@@ -80,6 +81,8 @@ def candidates(journal: Journal, request: Request, max_drop: float) -> list[Step
 
 def _speed(bundle: Bundle, bench: Bench) -> tuple[float, float]:
     variant = bundle.variant()
+    if bench.orin:
+        return bench.predicted(layers_of_variant(bundle, bundle.variant("fp32")))
     engine = EngineSlot(bundle, variant, bench.backend, bundle.manifest.camera).load()
     return bench.race(variant.network, engine.plan, Thresholds(bench.gate.limits.conf))
 
@@ -111,7 +114,12 @@ def deliver(
             f"--minutes or images. The steps are in {search.folder}"
         )
     speedup, ms = _speed(bundle, bench)
-    found = f"{speedup:.2f}x the original engine's speed, {ms:.2f} ms from frame to boxes"
+    how = (
+        f"predicted for the engine on {request.target}"
+        if bench.orin
+        else "measured, frame to boxes"
+    )
+    found = f"{speedup:.2f}x the original engine's speed, {ms:.2f} ms ({how})"
     is_fast = speedup >= (request.speedup or 0) and ms <= (request.latency_ms or ms)
     # An earlier step may do if it is fast enough, but it lacks any step asked for by name.
     if not is_fast or (step is not result and not request.wants_only_speed):
@@ -123,5 +131,5 @@ def deliver(
     with replacing_folder(out) as staging:
         shutil.copytree(best, staging, dirs_exist_ok=True)
     shutil.rmtree(best)
-    log.info("measured here: %s; its checkpoint is %s", found, file)
+    log.info("%s; its checkpoint is %s", found, file)
     return Bundle(out, bundle.manifest)

@@ -44,7 +44,7 @@ class Search:
             start = time.monotonic()
             figures = subject.bench.figures(subject.bench.original.master)
             journal.steps = [Step("original", None, 0, figures)]
-            journal.metric = subject.bench.gate.metric
+            journal.metric, journal.obtained = subject.bench.gate.metric, subject.bench.obtained
             journal.seconds_to_measure = time.monotonic() - start
             journal.course = choose_course(
                 *(self._request, subject.bench, subject.start, figures.latency_ms),
@@ -63,7 +63,7 @@ class Search:
         for _ in range(_TRIES_TO_REACH):  # the prices only predict: a measured engine decides
             plan, predicted = pruner.plan(course.prices, course.ladder, time=allowed)
             measured = bench.speedup(from_checkpoint(plan.apply(checkpoint)))
-            log.info("  %.2fx predicted, %.2fx measured", 1 / predicted, measured)
+            log.info("  %.2fx planned, %.2fx %s", 1 / predicted, measured, bench.obtained)
             if measured >= move.speedup or predicted > allowed:
                 break
             allowed = predicted * min(measured / move.speedup, 0.98)

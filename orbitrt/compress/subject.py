@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from orbitrt.errors import OrbitrtError
 from orbitrt.export.checking import Scorer
 from orbitrt.export.pipeline import ExportOptions, read_model
 from orbitrt.export.quantizing import Trials
+from orbitrt.hardware.orin import Fit, engine_ms, target_named
 from orbitrt.models.checkpoint import SUFFIX, Checkpoint
 from orbitrt.models.convolutions import unfolded
 from orbitrt.runtime.backends import choose_backend, on_the_cpu
@@ -51,6 +53,10 @@ def prepare(
             f"{dataset.path}: {len(dataset.train)} training images are too few to retrain on: "
             f"give at least {_LEAST_IMAGES}, with or without labels"
         )
+    orin = None
+    if request.target:
+        target, constants = target_named(request.target), (request.fit or Fit.load()).constants
+        orin = partial(engine_ms, precision=options.precision, target=target, c=constants)
     master, names, camera = read_model(model, options, dataset)
     is_ours = model.suffix.lower() == SUFFIX
     own = Checkpoint.load(model).network if is_ours else as_own_network(master)
@@ -75,7 +81,7 @@ def prepare(
     choosing, learning = samples[:count], samples[count:]
     gate = Gate(original(None, choosing), options.limits, retrained=True)
     gate.require_working_reference()
-    bench = Bench(original, backend, options.precision, learning, choosing, gate)
+    bench = Bench(original, backend, options.precision, learning, choosing, gate, orin)
 
     # Labels that only score, with --agnostic, would teach every object to be the first class.
     has_labels = learning[0].labels is not None and (class_map is not None or len(names) == 1)

@@ -3,7 +3,6 @@
 import io
 import logging
 import sys
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,16 +11,9 @@ from pathlib import Path
 from orbitrt.files import write_file
 from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.shipped import MODELS, SCENES
+from orbitrt.shipped.scenes import unpacked_scenes
 
 log = logging.getLogger(__name__)
-
-
-@contextmanager
-def unpacked_scenes() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="orbitrt-scenes-") as folder:
-        with zipfile.ZipFile(SCENES) as archive:
-            archive.extractall(folder)
-        yield Path(folder)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Setting a Jetson's clock limits, and putting them back: on any exit, and after a kill."""
 
 import fcntl
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import msgspec
 from orbitrt.errors import OrbitrtError
 from orbitrt.files import write_file
 from orbitrt.hardware.jetson import sysfs_text
+from orbitrt.hardware.orin import MEMORY_STEPS_MHZ
 
 # /run is emptied by a reboot, which resets the clocks too.
 _JOURNAL = "run/orbitrt/clocks.json"
@@ -19,6 +21,24 @@ _FOLDERS = {
     "GPU": ("sys/class/devfreq/17000000.gpu", ""),
     "memory": ("sys/class/devfreq/bwmgr", ""),
 }
+
+
+_JETPACK_6_MEMORY_CAP = "sys/kernel/nvpmodel_clk_cap/emc"
+_SETTLE_SECONDS, _READ_BACK_TOLERANCE = 1.0, 0.03
+
+
+def _step_under(wanted: float, steps: list[int]) -> int:
+    """Chosen here, since the kernel would round a request up."""
+    return max((step for step in steps if step <= wanted * 1.001), default=steps[0])
+
+
+def _read_back(file: Path, wanted: int) -> int:
+    end = time.monotonic() + _SETTLE_SECONDS
+    while abs((value := int(sysfs_text(file) or 0)) / wanted - 1) > _READ_BACK_TOLERANCE:
+        if time.monotonic() > end:
+            raise OrbitrtError(f"{file}: it reads {value} after being set to {wanted}")
+        time.sleep(0.02)
+    return value
 
 
 class Clocks:
@@ -49,6 +69,37 @@ class Clocks:
         for clock in _FOLDERS:
             for floor, ceiling in self._limits(clock):
                 self._set(floor, sysfs_text(ceiling))
+
+    def _pin(self, floor: Path, ceiling: Path, share: float) -> float:
+        prefix = ceiling.name.removesuffix("max_freq")
+        steps = sysfs_text(ceiling.with_name(f"{prefix}available_frequencies")).split()
+        if not steps:
+            raise OrbitrtError(f"{ceiling.parent}: it lists no frequencies, so none can be chosen")
+        full = int(sysfs_text(ceiling))
+        value = _step_under(share * full, sorted(map(int, steps)))
+        self._set(floor, str(min(value, int(sysfs_text(floor)))))
+        self._set(ceiling, str(value))
+        self._set(floor, str(value))
+        return _read_back(ceiling.with_name(f"{prefix}cur_freq"), value) / full
+
+    def _cap_jetpack_6_memory(self, share: float) -> float:
+        cap, steps = self._root / _JETPACK_6_MEMORY_CAP, [round(m * 1e6) for m in MEMORY_STEPS_MHZ]
+        full = min(int(sysfs_text(cap)) or steps[-1], steps[-1])
+        self._set(cap, str(value := _step_under(share * full, steps)))
+        return _read_back(cap, value) / full
+
+    def slow_to(self, shares: Mapping[str, float]) -> dict[str, float]:
+        """Pin each clock at or just under this share of its ceiling. Returns what is read back."""
+        self.restore()
+        reached = {}
+        for clock, share in shares.items():
+            if limits := self._limits(clock):
+                reached[clock] = max(self._pin(*each, share) for each in limits)
+            elif clock == "memory" and (self._root / _JETPACK_6_MEMORY_CAP).exists():
+                reached[clock] = self._cap_jetpack_6_memory(share)
+            else:
+                raise OrbitrtError(f"the {clock} clock cannot be set here: run outside a container")
+        return reached
 
     def restore(self) -> None:
         """Last change first, which keeps each floor under its ceiling all the way."""

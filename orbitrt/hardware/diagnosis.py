@@ -43,7 +43,7 @@ class Diagnosis:
                 traps.append("JetPack 6's onnxruntime-gpu fails under numpy 2: install 'numpy<2'")
         return traps + board.traps()
 
-    def __str__(self) -> str:
+    def facts(self) -> dict[str, str]:
         rows = {"system": self.system, **self.packages}
         if board := self.board:
             rows["board"] = board.model or "a Jetson"
@@ -53,6 +53,10 @@ class Diagnosis:
                 rows[f"{name} clock"] = f"{clock.now_mhz} MHz ({clock.min_mhz} to {clock.max_mhz})"
         else:
             rows["board"] = "not a Jetson"
+        return rows
+
+    def __str__(self) -> str:
+        rows = self.facts()
         for name in BACKEND_NAMES:
             rows[f"backend {name}"] = self.ready.get(name) or f"no: {self.unavailable[name]}"
         rows["auto chooses"] = next(iter(self.ready), "nothing")

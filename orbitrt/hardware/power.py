@@ -1,5 +1,11 @@
-"""Power sensors: a Jetson's INA3221, an NVIDIA card's NVML, or an x86 package's RAPL."""
+"""Power sensors: a Jetson's INA3221 or tegrastats, an NVIDIA card's NVML, or a CPU's RAPL."""
 
+import atexit
+import re
+import shutil
+import statistics
+import subprocess
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,6 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orbitrt.hardware.jetson import sysfs_numbers, sysfs_text
+
+# An INA3221 takes 0.62 s to rise, so this leaves under a tenth of a step.
+RISE_SECONDS, _SAMPLE_SECONDS, _LEAST_READINGS = 1.5, 0.05, 10
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,29 @@ def _ina3221(root: Path) -> Sensor | None:
 
             return Sensor("INA3221 VDD_IN, the whole module", watts)
     return None
+
+
+def tegrastats_watts(line: str) -> float | None:
+    """The module's present draw. The line gives it before its running mean."""
+    rail = re.search(r"\bVDD_IN (\d+)(?:mW)?/", line)
+    return int(rail[1]) / 1e3 if rail else None
+
+
+def _tegrastats() -> Sensor | None:
+    """For a Jetson whose sensor files cannot be read."""
+    if not (program := shutil.which("tegrastats")):
+        return None
+    command, latest = [program, "--interval", "100"], list[float | None]([None])
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    atexit.register(process.kill)
+
+    def follow() -> None:
+        for line in process.stdout or ():
+            latest[0] = tegrastats_watts(line)
+        latest[0] = None
+
+    threading.Thread(target=follow, daemon=True).start()
+    return Sensor("tegrastats VDD_IN, the whole module", lambda: latest[0])
 
 
 def _nvml() -> Sensor | None:
@@ -71,4 +103,24 @@ def _rapl(root: Path) -> Sensor | None:
 
 def find_sensor(root: Path = Path("/"), *, on_gpu: bool = False) -> Sensor | None:
     """The one that best covers the engine's work, if any can be read."""
-    return _ina3221(root) or (_nvml() if on_gpu else _rapl(root))
+    return _ina3221(root) or _tegrastats() or (_nvml() if on_gpu else _rapl(root))
+
+
+def mean_watts(sensor: Sensor, busy: Callable[[], object]) -> float | None:
+    """While `busy` runs, once the sensor has risen. None if that leaves too few readings."""
+    done, readings = threading.Event(), list[float | None]()
+
+    def sample() -> None:
+        done.wait(RISE_SECONDS)
+        sensor.watts()  # a counter's first reading is a mean over the time before
+        while not done.wait(_SAMPLE_SECONDS):
+            readings.append(sensor.watts())
+
+    (sampler := threading.Thread(target=sample)).start()
+    try:
+        busy()
+    finally:
+        done.set()
+        sampler.join()
+    good = [reading for reading in readings if reading is not None]
+    return statistics.fmean(good) if len(good) >= _LEAST_READINGS else None

@@ -15,7 +15,7 @@ from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import Network, Precision
 
 SAMPLE = "sample.jpg"
-FORMAT_VERSION = 2
+FORMAT_VERSION, ID_LENGTH = 2, 12
 MANIFEST, MANIFEST_CHECKSUM, ENGINES = "manifest.json", "manifest.sha256", "engines"
 
 
@@ -90,6 +90,11 @@ class Bundle:
         write_file(folder / MANIFEST, encoded)
         write_file(folder / MANIFEST_CHECKSUM, checksum_line(encoded))
         return cls(folder, manifest)
+
+    @property
+    def id(self) -> str:
+        """The start of its manifest's checksum."""
+        return self._read_unchecked(MANIFEST_CHECKSUM)[:ID_LENGTH].decode()
 
     def read(self, name: str) -> bytes:
         content = self._read_unchecked(name)

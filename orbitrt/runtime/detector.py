@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -110,6 +111,14 @@ class Detector:
         """Let go of a buffer that was registered, so that it can be freed."""
         with self._lock:
             self._open_pipeline().unregister(np.frombuffer(memory, np.uint8))
+
+    def time_stages(self, frame: Any) -> dict[str, float]:
+        """The milliseconds that each stage takes on this frame, whole and untiled."""
+        with self._lock:
+            times, last = {}, time.perf_counter()
+            for stage in self._open_pipeline().stages(frame):
+                times[stage], last = (time.perf_counter() - last) * 1e3, time.perf_counter()
+            return times
 
     def record_replay(self) -> Replay:
         """Check the engine on its golden frames, and keep its answers to compare later ones."""

@@ -1,6 +1,6 @@
 """A loaded engine with its pre- and postprocessing. The CUDA one is in `cuda/pipeline.py`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.detections import Detections, Thresholds
-from orbitrt.runtime.letterbox import Preprocessor
+from orbitrt.runtime.letterbox import Letterbox, Preprocessor
 from orbitrt.runtime.network import Network
 
 Outputs = tuple[np.ndarray, np.ndarray]
@@ -31,6 +31,9 @@ class Pipeline(Protocol):
 
     def submit(self, frame: Any) -> Callable[[], Detections]:
         """Start on a frame. The function returned waits for its boxes."""
+
+    def stages(self, frame: Any) -> Iterator[str]:
+        """Work on a frame, naming each stage as it ends, so that they can be timed."""
 
     def wait_until_read(self) -> None:
         """Return once the last frame's memory may be overwritten."""
@@ -65,10 +68,26 @@ class CpuPipeline:
         self._run = run
 
     def submit(self, frame: np.ndarray) -> Callable[[], Detections]:
-        letterbox, self._floor[0] = self._preprocess(frame), self._least_score
-        found = self._settings.network.decode(*self._run(), self._settings.thresholds)
-        letterbox.to_frame(found.xyxy)
+        letterbox = self._prepare(frame)
+        found = self._finish(self._run(), letterbox)
         return lambda: found
+
+    def stages(self, frame: np.ndarray) -> Iterator[str]:
+        letterbox = self._prepare(frame)
+        yield "preprocess"
+        outputs = self._run()
+        yield "network"
+        self._finish(outputs, letterbox)
+        yield "decode and NMS"
+
+    def _prepare(self, frame: np.ndarray) -> Letterbox:
+        self._floor[0] = self._least_score
+        return self._preprocess(frame)
+
+    def _finish(self, outputs: Outputs, letterbox: Letterbox) -> Detections:
+        found = self._settings.network.decode(*outputs, self._settings.thresholds)
+        letterbox.to_frame(found.xyxy)
+        return found
 
     def wait_until_read(self) -> None:
         """`submit` has read it."""

@@ -17,6 +17,7 @@ from orbitrt.errors import OrbitrtError
 from orbitrt.files import replacing_folder, seal, sha256, unseal, write_file
 from orbitrt.runtime.bundle import (
     ENGINES,
+    ID_LENGTH,
     MANIFEST,
     MANIFEST_CHECKSUM,
     Bundle,
@@ -24,7 +25,7 @@ from orbitrt.runtime.bundle import (
     checksum_line,
 )
 
-_COPIES, _ID_LENGTH, _KEPT = ("a", "b"), 12, 2
+_COPIES, _KEPT = ("a", "b"), 2
 
 
 @dataclass
@@ -63,7 +64,7 @@ class Store:
     def install(self) -> str:
         """Copy what is in the user's folder now, unless that has been done."""
         manifest = _read(self.original / MANIFEST) or b""
-        opened, bundle = Bundle.open(self.original), sha256(manifest)[:_ID_LENGTH]
+        opened, bundle = Bundle.open(self.original), sha256(manifest)[:ID_LENGTH]
         if _read(self.original / MANIFEST) != manifest:
             raise OrbitrtError(f"{self.original}: it changed while it was being read")
         for name in opened.manifest.files:

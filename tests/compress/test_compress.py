@@ -106,6 +106,15 @@ def test_the_control_is_retrained_and_otherwise_the_same(model, data, tmp_path):
     assert step["figures"]["speedup"] == pytest.approx(1)
 
 
+def test_an_orins_predicted_speed_is_aimed_at_with_no_timing(model, data, tmp_path, monkeypatch):
+    monkeypatch.delattr(Bench, "race")
+    options = "--target", "orin-nano-7w", "--speedup", 1.01, "--epochs", 0.2, "--multiple", 4
+    options += "--precision", "fp16", *WIDE
+    finished = run("compress", model, "--data", data, "--out", tmp_path / "out", *options)
+    assert "predicted for the engine on orin-nano-7w" in finished.stderr, finished.stderr
+    assert "ms, predicted" in finished.stdout and "relu" not in finished.stdout
+
+
 def test_another_family_is_distilled_and_gated_against_the_original(net, data, tmp_path):
     model = save(Exported(net, "end-to-end"), tmp_path / "m.onnx", names={0: "square", 1: "disc"})
     options = "--activation", "relu", "--epochs", 0.2, "--precision", "fp32"

@@ -115,6 +115,15 @@ def test_two_detectors_share_a_ring_and_buffers_outlive_them(detector, own_bundl
     assert np.array_equal(buffer, frames[0])
 
 
+def test_a_ring_that_is_unregistered_can_be_freed(gpu, detector, frames):
+    ring = mmap.mmap(-1, 1 << 20)
+    detector.register(ring)
+    gpu.calls.clear()
+    detector.unregister(ring)
+    ring.close()
+    assert gpu.calls["cuMemHostUnregister"] == 1 and len(detector.time_stages(frames[0])) == 2
+
+
 def test_a_device_array_goes_in_with_no_copy_after_its_stream(gpu, detector, frames):
     expected, stream = detector(frames[1]), gpu.new_stream()
     gpu.calls.clear()

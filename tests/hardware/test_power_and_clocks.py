@@ -3,9 +3,10 @@ import time
 import pytest
 
 from orbitrt import OrbitrtError
+from orbitrt.benchmarks.campaign.launching import wait_for
 from orbitrt.hardware.clocks import Clocks, borrowed_clocks
-from orbitrt.hardware.power import find_sensor
-from tests.support.boards import clock_files, read_numbers, write_files
+from orbitrt.hardware.power import find_sensor, tegrastats_watts
+from tests.support.boards import MEMORY_CAP, clock_files, jetson, read_numbers, write_files
 
 
 def test_the_whole_modules_rail_is_read_whatever_its_number(tmp_path):
@@ -48,3 +49,36 @@ def test_clocks_come_back_after_an_error_and_after_a_kill(tmp_path):
 def test_holding_clocks_is_refused_off_a_jetson(tmp_path):
     with pytest.raises(OrbitrtError, match="no Jetson"), borrowed_clocks(tmp_path) as clocks:
         clocks.hold_up()
+
+
+def test_slowed_clocks_take_the_step_below_and_are_read_back(tmp_path):
+    usual = clock_files() | {MEMORY_CAP: 3199000000}
+    with borrowed_clocks(jetson(tmp_path)) as clocks:
+        reached = clocks.slow_to({"CPU": 0.25, "GPU": 0.55, "memory": 0.9})
+        assert reached == pytest.approx({"CPU": 0.2, "GPU": 0.5, "memory": 2133 / 3199})
+        assert clocks.slow_to({"GPU": 0.7}) == {"GPU": 0.7}  # of the mode's, not of the last
+        stuck = tmp_path / "sys/class/devfreq/17000000.gpu/cur_freq"
+        stuck.unlink()
+        stuck.write_text("1020000000")
+        with pytest.raises(OrbitrtError, match="reads 1020000000"):
+            clocks.slow_to({"GPU": 0.5})
+    assert read_numbers(tmp_path, usual) == usual
+
+
+def test_every_line_of_the_real_tegrastats_logs_is_read(shared):
+    files = [p for p in (shared / "data/orin").rglob("*") if b"GR3D_FREQ" in _start_of(p)]
+    watts = [tegrastats_watts(line) for path in files for line in path.read_text().splitlines()]
+    assert len(files) == 3 and all(4 < each < 26 for each in watts)
+
+
+def _start_of(path):
+    return path.read_bytes()[:300] if path.is_file() else b""
+
+
+def test_tegrastats_serves_where_the_sensors_files_do_not(tmp_path, monkeypatch):
+    line = "RAM 1/2MB VDD_IN 5649mW/6623mW/9000mW VDD_SOC 1642mW/1753mW"
+    write_files(tmp_path, {"tegrastats": f"#!/bin/sh\necho '{line}'\nexec /bin/sleep 5"})
+    (tmp_path / "tegrastats").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert wait_for(find_sensor(tmp_path).watts, "a line") == 5.649
+    assert tegrastats_watts("VDD_GPU_SOC 2399mW/2399mW") is None

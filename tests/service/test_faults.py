@@ -9,12 +9,10 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import pytest
 
 from orbitrt.benchmarks.campaign.faults import flip_a_bit, spoil_golden_outputs
 from orbitrt.benchmarks.campaign.launching import wait_for
 from orbitrt.benchmarks.campaign.trial import repeating
-from orbitrt.export.pipeline import ExportOptions, export
 from orbitrt.runtime.bundle import Bundle
 from tests.service.conftest import detect, png, until_event
 from tests.support.boards import clock_files, read_numbers, write_files
@@ -146,12 +144,6 @@ def test_sigterm_answers_what_is_in_hand_and_restores_the_clocks(
     assert read_numbers(controls, clocks) == clocks
     last = run("results", service.state / "log").stdout.splitlines()[-1]
     assert "after 3 results" in last and "Traceback" not in service.printed
-
-
-@pytest.fixture(scope="module")
-def laddered(model, data, limits, tmp_path_factory):
-    options = ExportOptions("int8", data, smaller=((64, 64),), limits=limits, calibration="max")
-    return export(model, tmp_path_factory.mktemp("laddered") / "int8", options)
 
 
 def test_a_smaller_variant_is_scored_and_still_finds_things(laddered):

@@ -5,7 +5,6 @@ import logging
 import os
 import shutil
 import tempfile
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +16,8 @@ from orbitrt.errors import FrameError, OrbitrtError
 from orbitrt.files import write_file
 from orbitrt.runtime.backends import choose_backend
 from orbitrt.runtime.bundle import Bundle, to_json
-from orbitrt.runtime.frames import decode_pages, read_sources
-from orbitrt.shipped import SCENES
+from orbitrt.runtime.frames import read_sources
+from orbitrt.shipped.scenes import unpacked_scenes
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +35,8 @@ class Plan:
 
 def _frames(source: Path | None) -> list[np.ndarray]:
     if source is None:
-        with zipfile.ZipFile(SCENES) as scenes:  # golden frames are never validation images
-            names = [name for name in scenes.namelist() if name.startswith("images/val/")]
-            return [next(decode_pages(scenes.read(name))) for name in names[:_FRAMES]]
+        with unpacked_scenes() as scenes:  # golden frames are never validation images
+            return _frames(scenes / "images/val")
     frames = []
     for frame in itertools.islice(read_sources([source]), _FRAMES):
         if isinstance(frame, FrameError):

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +71,12 @@ class CudaPipeline:
     def submit(self, frame: Any) -> Callable[[], Detections]:
         flight = self._take_off(frame)
         return lambda: self._outcome(flight)
+
+    def stages(self, frame: Any) -> Iterator[str]:
+        flight = self._take_off(frame)
+        yield "copy and launch"
+        self._outcome(flight)
+        yield "one graph: preprocess, network, NMS"
 
     def _take_off(self, frame: Any) -> _Flight:
         if len(self._flights) == self.in_flight:

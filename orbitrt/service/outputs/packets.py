@@ -131,7 +131,7 @@ class Downlink:
     def __init__(self, address: str, apid: int, telemetry: Telemetry) -> None:
         host, _, port = address.rpartition(":")
         try:
-            family, _, _, _, self._address = socket.getaddrinfo(
+            family, _, _, _, destination = socket.getaddrinfo(
                 host.strip("[]"), int(port), type=socket.SOCK_DGRAM
             )[0]
         except (OSError, UnicodeError) as error:
@@ -139,6 +139,7 @@ class Downlink:
         if not 0 < int(port) < 1 << 16:
             raise OrbitrtError(f"outputs.udp is {address!r}: give a port from 1 to 65535")
         self.socket = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._address = destination
         self._packer, self._telemetry = Packer(apid), telemetry
         telemetry.to_results.append(self._send_result)
         telemetry.to_events.append(lambda event: self._send(self._packer.event(event)))

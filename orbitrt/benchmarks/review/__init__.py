@@ -1,0 +1,1 @@
+"""`orbitrt bench`: reports for a design review."""
