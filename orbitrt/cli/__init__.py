@@ -75,7 +75,8 @@ def run(command: typer.Typer) -> None:
         log.error("interrupted: nothing was left half-written")
         sys.exit(128 + number)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    hang_up = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)  # nohup
+    for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
         signal.signal(number, interrupt)
     try:
         command()

@@ -1,6 +1,7 @@
 """Setting a Jetson's clock limits, and putting them back: on any exit, and after a kill."""
 
 import fcntl
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,19 +11,13 @@ import msgspec
 
 from orbitrt.errors import OrbitrtError
 from orbitrt.files import write_file
-from orbitrt.hardware.jetson import sysfs_text
+from orbitrt.hardware.jetson import CLOCKS, sysfs_text
 from orbitrt.hardware.orin import MEMORY_STEPS_MHZ
+
+log = logging.getLogger(__name__)
 
 # /run is emptied by a reboot, which resets the clocks too.
 _JOURNAL = "run/orbitrt/clocks.json"
-# Each clock's folders, and the prefix of its files.
-_FOLDERS = {
-    "CPU": ("sys/devices/system/cpu/cpufreq/policy*", "scaling_"),
-    "GPU": ("sys/class/devfreq/17000000.gpu", ""),
-    "memory": ("sys/class/devfreq/bwmgr", ""),
-}
-
-
 _JETPACK_6_MEMORY_CAP = "sys/kernel/nvpmodel_clk_cap/emc"
 _SETTLE_SECONDS, _READ_BACK_TOLERANCE = 1.0, 0.03
 
@@ -53,7 +48,7 @@ class Clocks:
             )
 
     def _limits(self, clock: str) -> list[tuple[Path, Path]]:
-        pattern, prefix = _FOLDERS[clock]
+        pattern, prefix, _ = CLOCKS[clock]
         folders = sorted(self._root.glob(pattern))
         return [(each / f"{prefix}min_freq", each / f"{prefix}max_freq") for each in folders]
 
@@ -66,7 +61,7 @@ class Clocks:
         """Raise each floor to its ceiling, so that no clock falls between frames."""
         if not self._limits("GPU"):
             raise OrbitrtError("there is no Jetson GPU clock here to hold: switch hold_clocks off")
-        for clock in _FOLDERS:
+        for clock in CLOCKS:
             for floor, ceiling in self._limits(clock):
                 self._set(floor, sysfs_text(ceiling))
 
@@ -129,3 +124,13 @@ def borrowed_clocks(root: Path = Path("/")) -> Iterator[Clocks]:
             yield clocks
         finally:
             clocks.restore()
+
+
+def restore_after_a_kill(root: Path = Path("/")) -> None:
+    """For a run that sets no clocks itself, and must not inherit those that another left."""
+    if (root / _JOURNAL).exists():
+        try:
+            with borrowed_clocks(root):
+                log.info("the clocks that an earlier run left set are restored")
+        except OrbitrtError as error:
+            log.warning("the clocks are not the power mode's own: %s", error)

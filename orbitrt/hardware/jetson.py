@@ -18,9 +18,9 @@ _JETPACK_OF_L4T = {
     "39.2.0": "7.2",
     "39.2.1": "7.2.1",
 }
-# For each clock: its folder, the prefix of its files, and their units to a megahertz.
-_CLOCKS = {
-    "CPU": ("sys/devices/system/cpu/cpufreq/policy0", "scaling_", 10**3),
+# For each clock: its folders, the prefix of its files, and their units to a megahertz.
+CLOCKS = {
+    "CPU": ("sys/devices/system/cpu/cpufreq/policy*", "scaling_", 10**3),
     "GPU": ("sys/class/devfreq/17000000.gpu", "", 10**6),
     "memory": ("sys/class/devfreq/bwmgr", "", 10**6),
 }
@@ -99,10 +99,9 @@ def read_board(root: Path = Path("/")) -> Board | None:
     active = re.search(r"pmode:0*(\d+)", sysfs_text(root / "var/lib/nvpmodel/status"))
 
     clocks = {}
-    for name, (folder, prefix, unit) in _CLOCKS.items():
-        values = sysfs_numbers(
-            [root / folder / f"{prefix}{key}_freq" for key in ("cur", "min", "max")]
-        )
+    for name, (pattern, prefix, unit) in CLOCKS.items():
+        folder = min(root.glob(pattern), default=root / pattern)
+        values = sysfs_numbers([folder / f"{prefix}{key}_freq" for key in ("cur", "min", "max")])
         if len(values) == 3:
             clocks[name] = Clock(*(value // unit for value in values))
     return Board(

@@ -12,7 +12,7 @@ from typing import Any
 import uvloop
 
 from orbitrt.errors import OrbitrtError
-from orbitrt.hardware.clocks import borrowed_clocks
+from orbitrt.hardware.clocks import borrowed_clocks, restore_after_a_kill
 from orbitrt.runtime.bundle import Bundle
 from orbitrt.runtime.detections import Thresholds
 from orbitrt.service import systemd, upkeep
@@ -108,6 +108,7 @@ class Service:
         )
         self._routes = Routes(config, self._supervisor, telemetry, self._vitals, self._swap)
         self._server = Server(self._routes, token, _DRAIN_SECONDS)
+        restore_after_a_kill(upkeep.SYSTEM_ROOT)
         if config.deadline.hold_clocks:
             stack.enter_context(borrowed_clocks(upkeep.SYSTEM_ROOT)).hold_up()
         host, port = self._listener.getsockname()[:2]

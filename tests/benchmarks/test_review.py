@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from orbitrt.benchmarks.review import brief, dose, robustness, slowing
+from orbitrt.benchmarks.review import brief, mission, robustness, slowing
 from orbitrt.benchmarks.review.report import Report
 from orbitrt.benchmarks.review.scenario import Scenario
 from orbitrt.hardware import power
@@ -59,7 +59,7 @@ def test_latency_reports_mark_their_figures_and_can_be_compared(laddered, data, 
 def test_the_dose_report_is_emulated_here_and_says_what_it_assumes(
     laddered, data, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(dose, "_SHARES", (1.0, 0.5))
+    monkeypatch.setattr(mission, "_SHARES", (1.0, 0.5))
     monkeypatch.setattr(slowing, "_PAIRS", 1)
     monkeypatch.setattr(robustness, "FLIPS", (10**4,))
     monkeypatch.setattr(robustness, "_IMAGES", 1200)
@@ -80,7 +80,7 @@ def test_the_dose_report_is_emulated_here_and_says_what_it_assumes(
 
 
 def test_on_a_jetson_the_real_clocks_are_set_and_restored(laddered, board, tmp_path, monkeypatch):
-    monkeypatch.setattr(dose, "_SHARES", (1.0, 0.7))
+    monkeypatch.setattr(mission, "_SHARES", (1.0, 0.7))
     report, _ = bench(laddered, tmp_path, "--tid", "--scenario", "cpu-only", "--deadline-ms", 10**5)
     assert [row["reached_percent"] for row in report.table("slowdown").rows] == [100, 70]
     assert report.verdicts[0].obtained == "measured" and report.table("doses").rows[0]["joules"]

@@ -4,7 +4,7 @@ import pytest
 
 from orbitrt import OrbitrtError
 from orbitrt.benchmarks.campaign.launching import wait_for
-from orbitrt.hardware.clocks import Clocks, borrowed_clocks
+from orbitrt.hardware.clocks import Clocks, borrowed_clocks, restore_after_a_kill
 from orbitrt.hardware.power import find_sensor, tegrastats_watts
 from tests.support.boards import MEMORY_CAP, clock_files, jetson, read_numbers, write_files
 
@@ -42,8 +42,8 @@ def test_clocks_come_back_after_an_error_and_after_a_kill(tmp_path):
         raise ZeroDivisionError
     assert read_numbers(tmp_path, usual) == usual
     Clocks(tmp_path).hold_up()  # and is killed
-    with borrowed_clocks(tmp_path):
-        assert read_numbers(tmp_path, usual) == usual
+    restore_after_a_kill(tmp_path)
+    assert read_numbers(tmp_path, usual) == usual
 
 
 def test_holding_clocks_is_refused_off_a_jetson(tmp_path):

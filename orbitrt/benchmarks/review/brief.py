@@ -20,6 +20,7 @@ from orbitrt.calibration.gate import Gate, Limits
 from orbitrt.data.dataset import Dataset, load_dataset
 from orbitrt.data.scoring import SCORING, Result, detect_all
 from orbitrt.hardware import orin
+from orbitrt.hardware.clocks import restore_after_a_kill
 from orbitrt.hardware.diagnosis import diagnose
 from orbitrt.hardware.jetson import Board, read_board
 from orbitrt.hardware.power import RISE_SECONDS, Sensor, find_sensor, mean_watts
@@ -203,6 +204,7 @@ def open_review(
     agnostic: bool,
 ) -> Iterator[Review]:
     bundle, chosen = Bundle.open(folder), choose_backend(backend)
+    restore_after_a_kill(SYSTEM_ROOT)
     with ExitStack() as stack:
         images = load_dataset(data or stack.enter_context(unpacked_scenes()))
         dataset = images.held_apart() if data or bundle.manifest.names == _SCENES_NAMES else None
