@@ -24,6 +24,7 @@ from orbitrt.cli import (
     results,
     selftest,
     serve,
+    track,
     train,
 )
 from orbitrt.errors import OrbitrtError, one_line
@@ -42,6 +43,7 @@ app.command()(compress.compress)
 app.command()(build.build)
 app.command()(detect.detect)
 app.command("eval")(evaluate.evaluate)
+app.command()(track.track)
 app.command()(serve.serve)
 app.command()(results.results)
 app.command()(doctor.doctor)

@@ -23,6 +23,10 @@ def serve(
         str | None, Option(help="For the log and the bundle's copies. [default: BUNDLE-state]")
     ] = None,
     deadline_ms: Annotated[float | None, Option(help="Use faster variants to keep it.")] = None,
+    track: Annotated[bool, Option("--track", help="Give the source's boxes ids.")] = False,
+    cameras: Annotated[
+        list[str] | None, Option(help="As for `track`: positions from a pair.")
+    ] = None,
     conf: Annotated[float | None, Option(help="The score that a box must pass.")] = None,
     variant: options.Variant = None,
     backend: Annotated[str | None, Option(help="As for `detect`. [default: auto]")] = None,
@@ -38,6 +42,8 @@ def serve(
         "http.port": port,
         "http.host": host,
         "deadline.ms": deadline_ms,
+        "tracking.on": track or None,
+        "tracking.cameras": cameras or None,
         "detection.conf": conf,
         "detection.variant": variant,
         "detection.backend": backend,

@@ -4,6 +4,7 @@ import io
 import itertools
 import math
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,8 @@ class Frame:
     source: Path
     index: int
     pixels: np.ndarray
+    seconds: float | None = None
+    """Its time within a video."""
 
 
 @contextmanager
@@ -104,7 +107,7 @@ def _keep_video_depth(video: cv2.VideoCapture) -> None:
         )
 
 
-def _read_video(path: Path) -> Iterator[np.ndarray]:
+def _read_video(path: Path) -> Iterator[tuple[np.ndarray, float | None]]:
     path.stat()  # a missing file gets its own message
     # An absolute path, so that FFmpeg cannot take a file's name for a network address.
     video = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
@@ -118,7 +121,7 @@ def _read_video(path: Path) -> Iterator[np.ndarray]:
         count, seconds = 0, 0.0
         while (read := video.read())[0]:
             count, seconds = count + 1, video.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield read[1]
+            yield read[1], seconds
         reached = count
         if path.suffix.lower() not in _COUNTED_VIDEO_SUFFIXES:
             reached = round(max(count, seconds * rate + 1) + max(_SLACK_SECONDS * rate, 2))
@@ -126,6 +129,10 @@ def _read_video(path: Path) -> Iterator[np.ndarray]:
             raise FrameError(f"the video ends after {count} of its {promised} frames")
     finally:
         video.release()
+
+
+def _read_pages(path: Path) -> Iterator[tuple[np.ndarray, float | None]]:
+    return ((pixels, None) for pixels in decode_pages(path.read_bytes()))
 
 
 def list_files(folder: Path, suffixes: set[str]) -> list[Path]:
@@ -144,6 +151,18 @@ def list_files(folder: Path, suffixes: set[str]) -> list[Path]:
     return sorted(found)
 
 
+def in_number_order(source: Path) -> list[Path]:
+    """A folder's frames with 9.png before 10.png, for when their order is their time."""
+
+    def key(path: Path) -> list[str]:
+        return [
+            part.zfill(32) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))
+        ]
+
+    files = list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES) if source.is_dir() else []
+    return sorted(files, key=key) or [source]
+
+
 def read_sources(sources: Iterable[Path]) -> Iterator[Frame | FrameError]:
     """Every frame of these files and folders. A bad file yields its error and the run goes on."""
     for source in sources:
@@ -154,9 +173,9 @@ def read_sources(sources: Iterable[Path]) -> Iterator[Frame | FrameError]:
             try:
                 with naming(path):
                     is_video = path.suffix.lower() in VIDEO_SUFFIXES
-                    pictures = _read_video(path) if is_video else decode_pages(path.read_bytes())
-                    for index, pixels in enumerate(pictures):
-                        yield Frame(path, index, pixels)
+                    pictures = _read_video(path) if is_video else _read_pages(path)
+                    for index, (pixels, seconds) in enumerate(pictures):
+                        yield Frame(path, index, pixels, seconds)
             except FrameError as error:
                 yield error
 

@@ -94,6 +94,14 @@ class Deadline(_Table, frozen=True):
     hold_clocks: bool = False
 
 
+class Tracking(_Table, frozen=True):
+    on: bool = False
+    cameras: Annotated[tuple[str, ...], Meta(max_length=2)] = ()
+    memory_seconds: Positive = 1.0
+    horizon_seconds: Positive = 10.0
+    margin_m: Annotated[float, Meta(ge=0, le=1e6)] = 0.1
+
+
 class Config(_Table, frozen=True):
     state: str | None = None
     detection: Detection = field(default_factory=Detection)
@@ -102,6 +110,7 @@ class Config(_Table, frozen=True):
     outputs: Outputs = field(default_factory=Outputs)
     checks: Checks = field(default_factory=Checks)
     deadline: Deadline = field(default_factory=Deadline)
+    tracking: Tracking = field(default_factory=Tracking)
 
 
 def is_loopback(host: str) -> bool:

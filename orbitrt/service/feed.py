@@ -1,6 +1,8 @@
 """The on-board loop: the sources' frames, through the worker, to the outputs."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 from orbitrt.errors import EngineError, FrameError, UnavailableError
 from orbitrt.service.memory import Shot
@@ -17,6 +19,8 @@ class Feed:
         self._rig, self._supervisor, self._telemetry = rig, supervisor, telemetry
         self._stale_seconds = stale_seconds
         self.is_busy = self.is_stopping = False
+        self.annotate: Callable[..., list[dict[str, Any]]] | None = None
+        """Adds tracks to the boxes, and gives the conjunctions."""
 
     async def _answer(self, shot: Shot) -> Answer | None:
         """A file's frame waits for a worker. A live one does not, since a newer one will come."""
@@ -49,8 +53,11 @@ class Feed:
                 return
             answers.append(answer)
         pair = self._telemetry.last_id + 1 if len(shots) == 2 else None
-        for shot, answer in zip(shots, answers, strict=True):
-            self._telemetry.result(shot, answer, pair)
+        boxes = [answer.found.to_json(answer.model.names) for answer in answers]
+        conjunctions = self.annotate(shots, answers, boxes) if self.annotate else None
+        for shot, answer, its_boxes in zip(shots, answers, boxes, strict=True):
+            self._telemetry.result(shot, answer, pair, its_boxes, conjunctions or None)
+            conjunctions = None
 
     async def run(self) -> None:
         while not self.is_stopping:

@@ -60,3 +60,5 @@ class Shot:
     captured: float
     place: Place
     is_intact: Callable[[], bool] = lambda: True
+    seconds: float | None = None
+    """Its time within a video."""

@@ -22,6 +22,7 @@ class Result(msgspec.Struct, omit_defaults=True, gc=False):
     overflow: bool = False
     late: bool = False
     pair: int | None = None
+    conjunctions: list[dict[str, Any]] | None = None
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):

@@ -47,6 +47,13 @@ def _check_options(bundle: Bundle, config: Config) -> None:
         log.warning("the governor has no variant faster than %s: export with --smaller", first.name)
     if len(set(config.sources.open)) < len(config.sources.open):
         raise OrbitrtError("a pair needs two different sources")
+    sources, tracking = config.sources.open, config.tracking
+    if tracking.cameras and len(sources) != 2:
+        raise OrbitrtError("tracking.cameras is for stereo: give a left source and a right one")
+    if (tracking.on or tracking.cameras) and (
+        not sources or any(Path(s).is_dir() for s in sources)
+    ):
+        raise OrbitrtError("tracking needs each frame's time: give a camera, a ring or a video")
 
 
 def _claim(state: Path, stack: ExitStack) -> None:
@@ -106,6 +113,10 @@ class Service:
             Feed(rig, self._supervisor, telemetry, sources.stall_seconds),
             Vitals(),
         )
+        if config.tracking.on or config.tracking.cameras:
+            from orbitrt.service.watch import Watch  # scipy is slow to load
+
+            self._feed.annotate = Watch(config.tracking, telemetry).annotate
         self._routes = Routes(config, self._supervisor, telemetry, self._vitals, self._swap)
         self._server = Server(self._routes, token, _DRAIN_SECONDS)
         restore_after_a_kill(upkeep.SYSTEM_ROOT)

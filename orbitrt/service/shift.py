@@ -1,12 +1,14 @@
 """One worker's time in service: its frames, its heartbeat, its golden checks and its governor."""
 
 import asyncio
+import itertools
 import time
-from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 
 from orbitrt.errors import EngineError
 from orbitrt.runtime.backends import GPU_BACKENDS
+from orbitrt.runtime.replay import SHIFTED_FRAMES
 from orbitrt.runtime.tiling import plan_tiles
 from orbitrt.service.config import Config
 from orbitrt.service.governor import Governor
@@ -34,6 +36,8 @@ class Shift:
         self._seconds_a_pass, self._turn = max(usual), asyncio.Lock()
         self._mapped: dict[str, int] = {}
         self._used: set[str] = set()
+        self._passed_at: dict[tuple[str, int], int] = {}
+        self._in_doubt_after: int | None = None
         self.failed_on: Place | None = None
         self.was_verified = False
 
@@ -97,37 +101,48 @@ class Shift:
         if reason:
             self._telemetry.event("governor", f"{reason}, so {self.rung.name} serves")
 
-    def _round(self) -> deque[Check]:
-        """Every golden frame, on each variant that has answered since the last round began."""
-        variants, self._used = self._used or {self.rung.name}, set()
-        frames = range(self.link.ready.golden_frames)
-        return deque(Check(variant, frame) for variant in sorted(variants) for frame in frames)
+    def _checks(self) -> Iterator[Check]:
+        """Rounds of the golden frames on each variant in use, each followed by a shifted copy."""
+        count, shifted = self.link.ready.golden_frames, itertools.cycle(range(SHIFTED_FRAMES))
+        while True:
+            variants, self._used = self._used or {self.rung.name}, set()
+            covered = self._telemetry.last_id
+            for frame in range(count):
+                number = count + next(shifted)
+                for variant in sorted(variants):
+                    yield Check(variant, frame)
+                    yield Check(variant, number)
+            self._verified, self.was_verified = covered, True
+
+    async def _check(self, checks: Iterator[Check]) -> float:
+        async with self._turn:
+            check, start = next(checks), time.monotonic()
+            key, last_id = (check.variant, check.frame), self._telemetry.last_id
+            # If it fails now, the fault came after it last passed, which may be long ago.
+            self._in_doubt_after = self._passed_at.get(key, last_id)
+            await self.link.ask(check, self._limit(1))
+        self._passed_at[key], self._in_doubt_after = last_id, None
+        return time.monotonic() - start
 
     async def _keep_watch(self) -> None:
-        share, checks, covered = self._config.checks.golden_share, deque[Check](), self._verified
+        share, checks = self._config.checks.golden_share, self._checks()
         due = time.monotonic() + self.rung.seconds / share
         with suppress(EngineError):  # the link has ended, which the supervisor hears of
             while True:
                 await asyncio.sleep(min(_HEARTBEAT_SECONDS, max(due - time.monotonic(), 0)))
                 if time.monotonic() >= due:
-                    async with self._turn:
-                        if not checks:
-                            checks, covered = self._round(), self._telemetry.last_id
-                        start = time.monotonic()
-                        await self.link.ask(checks.popleft(), self._limit(1))
-                    seconds = time.monotonic() - start
+                    seconds = await self._check(checks)
                     self._learn(seconds)
                     self._telemetry.metrics.checked(seconds)
-                    due = start + seconds / share
-                    if not checks:
-                        self._verified, self.was_verified = covered, True
+                    due = time.monotonic() + seconds / share - seconds
                 elif time.monotonic() - self.link.last_heard >= _HEARTBEAT_SECONDS / 2:
                     async with self._turn:
                         await self.link.ask(Ping(), self._limit(0))
 
     def mark_suspect(self, why: str) -> None:
-        """All results since the start of the last round in which every golden frame passed."""
-        self._telemetry.suspect(self._verified + 1, why)
+        """All since the last whole round began, or since the frame that failed last passed."""
+        doubt = self._verified if self._in_doubt_after is None else self._in_doubt_after
+        self._telemetry.suspect(min(self._verified, doubt) + 1, why)
 
     async def retire(self) -> None:
         """After the frames that already wait for it."""

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from typing import Any
 
 from orbitrt.service.memory import Shot
 from orbitrt.service.messages import Answer
@@ -33,13 +34,20 @@ class Telemetry:
         self.results: deque[Result] = deque(maxlen=_RECENT_RESULTS)
         self.events: deque[Event] = deque(maxlen=_RECENT_EVENTS)
 
-    def result(self, shot: Shot, answer: Answer, pair: int | None = None) -> Result:
+    def result(
+        self,
+        shot: Shot,
+        answer: Answer,
+        pair: int | None = None,
+        boxes: list[dict[str, Any]] | None = None,
+        conjunctions: list[dict[str, Any]] | None = None,
+    ) -> Result:
         age, found = time.monotonic() - shot.captured, answer.found
         self.last_id += 1
         result = Result(
             source=printable(shot.source),
             frame=shot.frame,
-            detections=found.to_json(answer.model.names),
+            detections=boxes or found.to_json(answer.model.names),
             run=self.run,
             id=self.last_id,
             captured=round(time.time() - age, 6),
@@ -49,6 +57,7 @@ class Telemetry:
             overflow=found.overflow,
             late=age * 1e3 > self._deadline_ms,
             pair=pair,
+            conjunctions=conjunctions,
         )
         line = as_line(result)
         for send in self.to_lines:

@@ -37,6 +37,7 @@ def test_the_example_has_every_setting_and_the_defaults(tmp_path):
         ("detection.backend = 'tpu'", "unknown backend"),
         ("sources.open = ['rtsp://camera.invalid/x']", "does not exist"),
         ("sources.open = ['ring:a', 'ring:a']", "two different"),
+        ("tracking.on = true", "each frame's time"),
         ("outputs.udp = '127.0.0.1:99999'", "1 to 65535"),
     ],
 )

@@ -61,7 +61,7 @@ def test_the_least_drift_is_caught_and_the_results_since_are_suspect(launch, con
     service = launch("checks.golden_share = 0.5")
     sound = detect(service, frame)["id"]
     checks = service.metric("orbitrt_golden_checks_total")
-    wait_for(lambda: service.metric("orbitrt_golden_checks_total") > checks + 13, "two rounds")
+    wait_for(lambda: service.metric("orbitrt_golden_checks_total") > checks + 25, "two rounds")
     with repeating(lambda: detect(service, frame), threads=2):
         wait_for(lambda: service.status()["results"] > sound + 3, "results")
         (controls / "flip").touch()

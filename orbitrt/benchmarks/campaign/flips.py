@@ -15,7 +15,7 @@ from orbitrt.runtime.backends import choose_backend
 from orbitrt.runtime.bundle import Bundle
 from orbitrt.runtime.engines import EngineSlot
 from orbitrt.runtime.pipeline import Pipeline, Settings
-from orbitrt.runtime.replay import Replay
+from orbitrt.runtime.replay import SHIFTED_FRAMES, Replay
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +57,9 @@ def _catching(trial: Trial, wanted: int) -> Finding:
     engine, settings = slot.load(), Settings(slot.variant.network, camera)
     with closing(slot.backend.open(engine.plan, settings)) as clean:
         replay = Replay(slot, engine.record.route, clean.raw_outputs)
+        numbers = range(len(replay.frames) + SHIFTED_FRAMES)
+        if not all(map(replay.passes, numbers)):
+            raise EngineError("the engine does not repeat itself")
         expected = [clean.submit(frame)().to_json(names) for frame in trial.frames]
     if not any(expected):
         raise OrbitrtError("it finds nothing in these frames, so no flip could show: give --source")
@@ -80,15 +83,16 @@ def _catching(trial: Trial, wanted: int) -> Finding:
             continue
         with closing(pipeline):
             if changes_boxes(pipeline):
-                passes = (
-                    replay.matches(n, pipeline.raw_outputs(f)) for n, f in enumerate(replay.frames)
-                )
-                counts.update(mattered=1, caught=int(not all(passes)))
+                failures = (n for n in numbers if not replay.passes(n, pipeline.raw_outputs))
+                first = next(failures, None)
+                is_quick = first is not None and first < len(replay.frames)
+                counts.update(mattered=1, caught=int(first is not None), quickly=int(is_quick))
     caught, mattered = counts["caught"], counts["mattered"]
     bound = lower_bound(caught, mattered)
     summary = (
         f"{mattered} of {counts['flips']} flips in {len(span) / 1e6:.1f} MB of constants changed a "
-        f"printed box; {caught} caught, so over {bound:.2%} ({_CONFIDENCE:.0%} confidence)"
+        f"printed box; {caught} caught, so over {bound:.2%} ({_CONFIDENCE:.0%} confidence); "
+        f"{counts['quickly']} by the first {len(replay.frames)} frames"
     )
     met = mattered == wanted and caught >= _TARGET_SHARE * mattered
     return Finding("bit flips", summary, met, {**counts, "lower_bound": bound})

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orbitrt.errors import FrameError
-from orbitrt.runtime.frames import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Frame, list_files, read_sources
+from orbitrt.runtime.frames import Frame, in_number_order, read_sources
 from orbitrt.service.memory import Memory, Shot
 from orbitrt.service.telemetry import Telemetry
 
@@ -39,7 +39,7 @@ class FileSource:
         except FrameError as error:
             return FrameError(f"{frame.source}: {error}")
         self._memories.rotate()
-        return Shot(str(frame.source), frame.index, time.monotonic(), place)
+        return Shot(str(frame.source), frame.index, time.monotonic(), place, seconds=frame.seconds)
 
     async def _wait_for_files(self) -> bool:
         self._telemetry.event("source_ended", str(self._path))
@@ -63,7 +63,7 @@ class FileSource:
 
 
 class FolderSource(FileSource):
-    """Files are taken in the order of their names, and again if they change."""
+    """Files are taken in the order of their names and numbers, and again if they change."""
 
     def __init__(self, path: Path, telemetry: Telemetry) -> None:
         super().__init__(path, telemetry)
@@ -74,10 +74,11 @@ class FolderSource(FileSource):
     def _look(self) -> bool:
         """Queue the files that have settled. False if the folder is not there."""
         present, now = {}, time.monotonic()
-        for path in list_files(self._path, IMAGE_SUFFIXES | VIDEO_SUFFIXES):
+        for path in in_number_order(self._path):
             with suppress(OSError):
                 status = path.stat()
-                present[path] = status.st_size, status.st_mtime_ns
+                if path != self._path:
+                    present[path] = status.st_size, status.st_mtime_ns
         if not self._path.is_dir():
             return False
         self._taken = {

@@ -1,0 +1,1 @@
+"""From boxes to tracks, positions, velocities and conjunctions. It flies."""
