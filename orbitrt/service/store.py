@@ -31,6 +31,7 @@ _COPIES, _KEPT = ("a", "b"), 2
 @dataclass
 class Findings:
     repaired: list[str] = field(default_factory=list)
+    rebuilding: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
 
 
@@ -123,7 +124,7 @@ class Store:
                     if not is_engine or copy == copies[0] or (content and not is_right(content)):
                         findings.repaired.append(f"{bundle}/{copy.name}/{name}")
             if right is None:
-                findings.lost.append(f"{bundle}/{name}")
+                (findings.rebuilding if is_engine else findings.lost).append(f"{bundle}/{name}")
             return right
 
         with self._lock:

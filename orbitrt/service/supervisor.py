@@ -104,6 +104,8 @@ class Supervisor:
         self._telemetry.event("serving", f"{shift.engine} has passed its golden frames")
         if shift.backend == self.backends.preferred:
             self._telemetry.troubles.pop("backend", None)
+        elif not self._on_fallback.is_set():  # the GPU came back during a swap on the CPU
+            self._fall_back(f"the {self.backends.preferred} engine is being built", to_build=True)
         if earlier is not None:
             await earlier.retire()
         try:
@@ -150,7 +152,8 @@ class Supervisor:
     def _roll_back(self, error: EngineError | None) -> None:
         """Or, for a service that has never served and has nothing else to try, give up."""
         is_new = self.bundle not in self._store.proven
-        if self._bundle_faults < (1 if is_new else _STRIKES):
+        is_certain = is_new and not isinstance(error, WorkerLostError)
+        if self._bundle_faults < (1 if is_certain else _STRIKES):
             return
         if earlier := next((each for each in self._store.proven if each != self.bundle), None):
             detail = f"bundle {self.bundle} keeps failing, so {earlier} serves"
@@ -230,8 +233,13 @@ class Supervisor:
             return
         if findings.repaired:
             self._telemetry.event("repaired", ", ".join(findings.repaired))
+        if findings.rebuilding:
+            self._telemetry.event("lost", f"{', '.join(findings.rebuilding)} will be built again")
         if findings.lost:
-            self._telemetry.event("lost", f"no good copy of {', '.join(findings.lost)}")
+            detail = f"no good copy of {', '.join(findings.lost)}"
+            self._telemetry.trouble(f"files of {bundle}", "lost", detail)
+        else:
+            self._telemetry.troubles.pop(f"files of {bundle}", None)
 
     async def close(self) -> None:
         shift, self.shift = self.shift, None

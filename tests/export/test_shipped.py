@@ -41,3 +41,9 @@ def test_packing_what_ships_changes_nothing(tmp_path, monkeypatch):
         monkeypatch.setitem(MODELS, name, tmp_path / name)
         shipped.pack_model(name, model)
         assert MODELS[name].read_bytes() == model.read_bytes()
+
+
+def test_the_fast_model_is_the_default_one_with_under_half_the_weights():
+    full, fast = (Checkpoint.load(MODELS[name]) for name in ("default", "fast"))
+    counts = [sum(each.numel() for each in model.network.parameters()) for model in (full, fast)]
+    assert (fast.names, fast.size) == (full.names, full.size) and counts[1] < counts[0] / 2
