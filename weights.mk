@@ -13,14 +13,15 @@ TRAIN = OMP_NUM_THREADS=$$(( ($$(nproc) - 1) / $(PROCESSES) + 1 )) GLOO_SOCKET_I
 	$(BIN)/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node $(PROCESSES) \
 	-m orbitrt train --imgsz 320 --batch 32 --out $(@D)
 DESCRIBE = echo '{train: [$(1), $(2)], val: scenes/images/val, names: [spacecraft, debris]}' > $(@D).yaml
+NEWEST = $$(ls -t $(WEIGHTS)/$(1)/int8-steps/*/*-$(2).safetensors | head -n 1)
 PACK = $(BIN)/python -m orbitrt.export.shipped
 TOOLS = $(VENV)/.has-export $(VENV)/.has-render
 
 .PHONY: weights
-weights: $(WEIGHTS)/fourth/done $(WEIGHTS)/fast/done | $(WEIGHTS)/shipped
+weights: $(WEIGHTS)/fourth/done $(WEIGHTS)/rounded/done | $(WEIGHTS)/shipped
 	$(PACK) scenes $(WEIGHTS)/shipped
 	$(PACK) default $(WEIGHTS)/fourth/model.safetensors
-	$(PACK) fast $$(ls -t $(WEIGHTS)/fast/int8-steps/*/*-prune.safetensors | head -n 1)
+	$(PACK) fast $(call NEWEST,rounded,qat)
 
 $(WEIGHTS)/scenes: | $(TOOLS)
 	$(RENDER) --count 8000 --val 100 --seed 1 $(WITH_MESHES)
@@ -72,4 +73,10 @@ $(WEIGHTS)/fast/done: | $(WEIGHTS)/fourth/done
 	$(call DESCRIBE,earth/images/train,wider.txt)
 	$(BIN)/orbitrt compress $(WEIGHTS)/fourth/model.safetensors --data $(@D).yaml --out $(@D)/int8 \
 		--speedup 2.05 --minutes 42 --no-qat --max-drop 100 --max-recall-drop 100
+	touch $@
+
+# With its own ranges it exports in a minute, and leaves no layer in float to slow it.
+$(WEIGHTS)/rounded/done: | $(WEIGHTS)/fast/done $(WEIGHTS)/shipped
+	$(BIN)/orbitrt compress $(call NEWEST,fast,prune) --data $(WEIGHTS)/shipped --out $(@D)/int8 \
+		--qat --epochs 6 --max-drop 100 --max-recall-drop 100
 	touch $@
