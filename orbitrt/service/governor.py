@@ -1,5 +1,6 @@
 """The deadline governor: which variant runs the next frame."""
 
+import heapq
 import statistics
 from collections import deque
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from orbitrt.runtime.network import Precision
 
 # Shares of the deadline. The gap between them is the hysteresis.
 _STEP_DOWN_AT, _AIM_AT = 0.92, 0.8
-_FRAMES_TO_STEP_DOWN, _FRAMES_TO_STEP_UP = 3, 30
+_WINDOW_FRAMES, _LATEST_FRAMES, _FRAMES_TO_STEP_UP = 100, 3, 30
 _LEAST_GAIN = 0.9
 _FIRST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 2.0, 64.0
 _COOLING_SECONDS, _COOL_BY_CELSIUS = 10.0, 10.0
@@ -39,7 +40,7 @@ class Governor:
         self._deadline, self._hot_celsius = deadline, hot_celsius
         self._level, self._moved_at, self._went_up = 0, float("-inf"), False
         self._hold, self._is_hot = _FIRST_HOLD_SECONDS, False
-        self._recent: deque[float] = deque(maxlen=_FRAMES_TO_STEP_UP)
+        self._recent: deque[float] = deque(maxlen=_WINDOW_FRAMES)
 
     @property
     def rung(self) -> int:
@@ -61,18 +62,22 @@ class Governor:
     def observe(self, seconds: float, now: float) -> str | None:
         """Take in a frame's latency. Returns the reason, if the rung has changed."""
         self._recent.append(seconds)
+        if len(self._recent) < 2:
+            return None
+        # One slow frame is no trend, but two in a hundred are more than may miss.
+        recent, slow = list(self._recent), heapq.nlargest(2, self._recent)[1]
         lower = range(self._level + 1, len(self.ladder))
-        if lower and len(self._recent) >= _FRAMES_TO_STEP_DOWN:
-            latest = statistics.median(list(self._recent)[-_FRAMES_TO_STEP_DOWN:])
-            if latest > _STEP_DOWN_AT * self._deadline:
-                fits = (n for n in lower if self._forecast(latest, n) <= _AIM_AT * self._deadline)
-                self._move(next(fits, lower[-1]), now)
-                return f"frames take {latest * 1e3:.1f} ms"
-        is_settled = len(self._recent) == _FRAMES_TO_STEP_UP and now - self._moved_at >= self._hold
+        if lower and slow > _STEP_DOWN_AT * self._deadline:
+            latest = statistics.median_low(recent[-_LATEST_FRAMES:])
+            fits = (n for n in lower if self._forecast(latest, n) <= _AIM_AT * self._deadline)
+            self._move(next(fits, lower[-1]), now)
+            return f"frames take up to {slow * 1e3:.1f} ms"
+        is_settled = len(recent) >= _FRAMES_TO_STEP_UP and now - self._moved_at >= self._hold
         if self._level and is_settled and not self._is_hot:
-            usual = statistics.median(self._recent)
-            if self._forecast(usual, self._level - 1) <= _AIM_AT * self._deadline:
-                self._move(self._level - 1, now)
+            usual, above = statistics.median(recent), self._level - 1
+            is_safe = self._forecast(slow, above) <= _STEP_DOWN_AT * self._deadline
+            if is_safe and self._forecast(usual, above) <= _AIM_AT * self._deadline:
+                self._move(above, now)
                 return f"frames take only {usual * 1e3:.1f} ms"
         return None
 

@@ -160,8 +160,8 @@ def test_a_smaller_variant_is_scored_and_still_finds_things(laddered):
 def test_the_governor_steps_down_for_a_deadline_or_for_heat(launch, laddered, controls, frame):
     (controls / "slow").write_text("0.05")
     service = launch("deadline.ms = 50", laddered.folder)
-    answers = [detect(service, frame) for _ in range(4)]
-    assert [answer["engine"].split("/")[1] for answer in answers] == ["int8-96x96"] * 3 + [
+    answers = [detect(service, frame) for _ in range(3)]
+    assert [answer["engine"].split("/")[1] for answer in answers] == ["int8-96x96"] * 2 + [
         "int8-64x64"
     ]
     assert answers[0]["late"]

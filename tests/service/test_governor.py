@@ -24,8 +24,10 @@ def test_it_steps_down_as_far_as_needed_and_comes_back():
     assert (seconds > 0.013).sum() == 2 and 1 not in rungs
 
 
-def test_a_lone_slow_frame_changes_nothing():
-    assert not fly(Governor(USUAL, 0.013, 90), [1, 1, 1, 9] * 100)[0].any()
+def test_a_lone_slow_frame_changes_nothing_but_a_slow_tail_does():
+    assert not fly(Governor(USUAL, 0.013, 90), ([1] * 120 + [9]) * 5)[0].any()
+    rungs, seconds = fly(Governor(USUAL, 0.013, 90), ([1] * 19 + [1.5]) * 50)
+    assert (seconds > 0.013).mean() < 0.01 and rungs.max() == 2
 
 
 def test_a_step_up_that_does_not_last_is_tried_less_and_less():

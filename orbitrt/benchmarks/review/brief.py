@@ -179,7 +179,7 @@ class Review:
 
 
 def orin_verdict(prediction: orin.Prediction, deadline_ms: float, when: str = "") -> Verdict:
-    beyond = " and ".join(prediction.extrapolated)
+    beyond = ", or ".join(prediction.extrapolated)
     return Verdict(
         prediction.verdict(deadline_ms),
         "predicted",
