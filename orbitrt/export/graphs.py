@@ -13,7 +13,7 @@ from orbitrt.calibration.qdq import Plan
 from orbitrt.calibration.surgery import append, producer, reroute, stem, tail, to_model, with_shapes
 from orbitrt.export.master import Master
 from orbitrt.export.rewrites import take_bytes
-from orbitrt.export.skipping import skip_empty_levels
+from orbitrt.export.skipping import may_pay, skip_empty_levels
 from orbitrt.runtime.backends import GraphRole
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import Precision
@@ -77,6 +77,6 @@ def derive(
         take_bytes(graph, int8_stem)
     elif not for_cpu and precision != "fp32" and not camera.deep:
         _take_half(graph)
-    if for_cpu:
+    if for_cpu and may_pay(master.graph):
         graph = skip_empty_levels(graph, master.network)
     return bytes(to_model(graph).SerializeToString())

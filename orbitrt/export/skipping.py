@@ -54,6 +54,10 @@ def _zeros(like: gs.Tensor, opset: int) -> gs.Graph:
     )
 
 
+def may_pay(master: gs.Graph) -> bool:
+    return _products(master.nodes) >= LEAST_PRODUCTS
+
+
 def skip_empty_levels(graph: gs.Graph, network: Network) -> gs.Graph:
     """If any level is worth it, the graph gets a second input: the least score of an object."""
     graph = with_shapes(graph)

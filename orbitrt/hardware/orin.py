@@ -183,7 +183,8 @@ def _beyond(precision: Precision, target: Target, fit: Fit) -> Sequence[str]:
         "FP32 without TF32": precision == "fp32" and not is_tried,
         "the 4GB module" if target.bus_bytes < 32 else "the 7W mode": not module,
         f"a GPU clock under {fit.least_gpu_mhz:g} MHz": target.gpu_mhz < fit.least_gpu_mhz,
-        f"a memory clock under {fit.least_memory_mhz:g} MHz": target.memory_mhz < fit.least_memory_mhz,
+        f"a memory clock under {fit.least_memory_mhz:g} MHz": target.memory_mhz
+        < fit.least_memory_mhz,
     }
     return [reason for reason, applies in reasons.items() if applies]
 

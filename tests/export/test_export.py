@@ -23,7 +23,7 @@ def snapshot(folder):
 
 def test_the_manifest_records_every_variant_with_its_accuracy(bundle):
     manifest = json.loads((bundle / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["default_variant"]) == (1, "int8-96x96")
+    assert (manifest["format_version"], manifest["default_variant"]) == (2, "int8-96x96")
     assert [variant["precision"] for variant in manifest["variants"]] == ["int8", "fp16", "fp32"]
     for variant in manifest["variants"]:
         accuracy = variant["accuracy"]

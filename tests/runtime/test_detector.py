@@ -115,8 +115,8 @@ def test_an_ultralytics_engine_file_is_never_run(own_bundle, length):
 
 
 def test_a_newer_format_is_named(own_bundle):
-    (own_bundle / "manifest.json").write_text('{"format_version": 2}')
-    with pytest.raises(OrbitrtError, match="format 2 is from a newer orbitrt"):
+    (own_bundle / "manifest.json").write_text('{"format_version": 3}')
+    with pytest.raises(OrbitrtError, match="format 3 is from a newer orbitrt"):
         Detector(own_bundle)
 
 
