@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import get_args
 
 import orbitrt
 from orbitrt.calibration.gate import Gate, Limits
@@ -33,7 +34,7 @@ from orbitrt.runtime.network import Precision
 
 log = logging.getLogger(__name__)
 
-_PRECISIONS: tuple[Precision, ...] = ("int8", "fp16", "fp32")
+_PRECISIONS: tuple[Precision, ...] = get_args(Precision)[::-1]
 
 
 @dataclass(frozen=True)

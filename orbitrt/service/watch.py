@@ -9,7 +9,7 @@ from orbitrt.service.memory import Shot
 from orbitrt.service.messages import Answer
 from orbitrt.service.telemetry import Telemetry
 from orbitrt.tracking.calibration import load_rig
-from orbitrt.tracking.scene import Record, Scene
+from orbitrt.tracking.scene import Record, Scene, shared_size
 
 _REPEAT_SECONDS, _MOST_EVENTS_A_FRAME = 1.0, 8
 
@@ -30,10 +30,10 @@ class Watch:
         shot, camera = shots[0], answers[0].model.camera
         # A reopened camera's first stamp may be a little before its last.
         self._time = max(self._time, shot.captured if shot.seconds is None else shot.seconds)
-        layout = camera.layout_of(shot.place.shape, shot.place.pixels.dtype)
         try:
+            size = shared_size(camera, [each.place.pixels for each in shots])
             corners = (answer.found.xyxy for answer in answers)
-            tracks = self._scene.update(self._time, (layout.height, layout.width), *corners)
+            tracks = self._scene.update(self._time, size, *corners)
         except FrameError as error:
             self._telemetry.trouble("tracking", "bad_frame", f"no tracks: {error}")
             return []

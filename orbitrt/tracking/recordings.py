@@ -10,7 +10,7 @@ from orbitrt.files import read_text
 from orbitrt.runtime.detector import Detector
 from orbitrt.runtime.frames import Frame, in_number_order, naming, read_ahead, read_sources
 from orbitrt.tracking.following import detect_around
-from orbitrt.tracking.scene import Record, Scene
+from orbitrt.tracking.scene import Record, Scene, shared_size
 from orbitrt.tracking.tracker import Tracker
 
 
@@ -75,10 +75,8 @@ def track(
         if full_every > 1 and len(found) == 2:
             followers[1].update(found[1].xyxy, time)
         with naming(frames[0].source):
-            layouts = [detector.camera.layout_of(f.pixels.shape, f.pixels.dtype) for f in frames]
-            if len(sizes := {(each.height, each.width) for each in layouts}) > 1:
-                raise FrameError("its partner has another size")
-            tracks = scene.update(time, sizes.pop(), *(each.xyxy for each in found))
+            size = shared_size(detector.camera, [frame.pixels for frame in frames])
+            tracks = scene.update(time, size, *(each.xyxy for each in found))
         boxes = [each.to_json(detector.names) for each in found]
         conjunctions = tracks.annotate(*boxes)
         line: Record = {

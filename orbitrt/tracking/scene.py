@@ -1,11 +1,13 @@
 """One camera's tracks, or a stereo pair's objects in space and the conjunctions among them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from orbitrt.errors import FrameError
+from orbitrt.runtime.camera import Camera
 from orbitrt.tracking.calibration import StereoRig
 from orbitrt.tracking.collisions import Approaches, approaches
 from orbitrt.tracking.motion import WINDOW, Motion
@@ -76,6 +78,14 @@ class Tracks:
             for pair, row in zip(pairs, figures, strict=True)
         ]
         return sorted(warnings, key=lambda warning: warning["closest_in_s"])
+
+
+def shared_size(camera: Camera, frames: Sequence[np.ndarray]) -> tuple[int, int]:
+    """The height and width of a frame, or of both of a pair."""
+    layouts = [camera.layout_of(frame.shape, frame.dtype) for frame in frames]
+    if len(sizes := {(each.height, each.width) for each in layouts}) > 1:
+        raise FrameError("its partner has another size")
+    return sizes.pop()
 
 
 class Scene:
