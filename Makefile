@@ -16,7 +16,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Recipes read paths from the environment, so that spaces and quotes in them stay text.
 export SOURCE CONFIG PRUNE MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
 # Faster variants for the governor. These sizes suit the models that ship.
-SMALLER ?= $(if $(IMGSZ)$(filter-out default fast,$(MODEL)),,224 160)
+SMALLER ?= $(if $(IMGSZ)$(filter-out default fast,$(MODEL)),,224 160 96)
 RETRAIN = $(strip $(if $(filter-out 0,$(PRUNE)),--prune "$$PRUNE") $(if $(filter-out 0,$(QAT)),--qat))
 
 .PHONY: engine bundle bench bench-tid orin-fit serve campaign flight test lint bench-peer bench-train gpu-check test-aarch64 constraints

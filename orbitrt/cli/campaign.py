@@ -19,11 +19,12 @@ def campaign(
     flips: Annotated[int, Option(min=1, max=10**5, help="That must change the boxes.")] = 300,
     frames: Annotated[int, Option(min=100, max=10**8, help="For the soak.")] = 100_000,
     variant: options.Variant = None,
+    seed: Annotated[int, Option(help="For the flips.")] = 1,
 ) -> None:
     """Start a service of its own on loopback, inject faults, and measure how it copes."""
     from orbitrt.benchmarks.campaign import Plan, run_campaign
 
-    plan = Plan(options.parse_list(only), repeats, flips, frames, variant)
+    plan = Plan(options.parse_list(only), repeats, flips, frames, variant, seed)
     findings = run_campaign(bundle, source, plan, out)
     for finding in findings:
         print(finding)

@@ -13,6 +13,7 @@ import uvloop
 
 from orbitrt.errors import OrbitrtError
 from orbitrt.hardware.clocks import borrowed_clocks, restore_after_a_kill
+from orbitrt.heap import keep_freed_frames
 from orbitrt.runtime.bundle import Bundle
 from orbitrt.runtime.detections import Thresholds
 from orbitrt.service import systemd, upkeep
@@ -50,6 +51,10 @@ def _check_options(bundle: Bundle, config: Config) -> None:
     sources, tracking = config.sources.open, config.tracking
     if tracking.cameras and len(sources) != 2:
         raise OrbitrtError("tracking.cameras is for stereo: give a left source and a right one")
+    if tracking.spheres and not tracking.cameras:
+        raise OrbitrtError("tracking.spheres is for stereo: give tracking.cameras")
+    if tracking.full_every > 1 and not options.tile:
+        raise OrbitrtError("crops are at full resolution: with full_every, set detection.tile")
     if (tracking.on or tracking.cameras) and (
         not sources or any(Path(s).is_dir() for s in sources)
     ):
@@ -116,7 +121,7 @@ class Service:
         if config.tracking.on or config.tracking.cameras:
             from orbitrt.service.watch import Watch  # scipy is slow to load
 
-            self._feed.annotate = Watch(config.tracking, telemetry).annotate
+            self._feed.watch = Watch(config.tracking, telemetry)
         self._routes = Routes(config, self._supervisor, telemetry, self._vitals, self._swap)
         self._server = Server(self._routes, token, _DRAIN_SECONDS)
         restore_after_a_kill(upkeep.SYSTEM_ROOT)
@@ -183,4 +188,5 @@ def serve(bundle: Path, config: Config) -> None:
         with ExitStack() as stack:
             await Service(bundle, config, stack).run()
 
+    keep_freed_frames()  # or memory rises and falls with each frame that is decoded
     uvloop.run(main())

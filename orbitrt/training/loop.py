@@ -1,7 +1,6 @@
 """The one training loop. It trains whatever module it is handed, and resumes after a kill."""
 
 import copy
-import ctypes
 import json
 import math
 import os
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -19,15 +18,22 @@ from torch import Tensor, distributed, nn
 
 from orbitrt.errors import OrbitrtError
 from orbitrt.files import write_file
+from orbitrt.heap import keep_all_freed_memory
 from orbitrt.progress import track
 from orbitrt.training import muon
-from orbitrt.training.loss import Batch
 
 _WARM_UP_SHARE, _FINAL_RATE_SHARE = 0.05, 0.01
 _WEIGHT_DECAY, _MOST_GRADIENT, _SLOWEST_AVERAGE = 0.02, 10.0, 0.9995
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
-Objective = Callable[[Any, Batch], dict[str, Tensor]]
+Objective = Callable[[Any, Any], dict[str, Tensor]]
+"""Named losses, from the module's outputs and their lesson."""
+
+
+class Lesson(Protocol):
+    @property
+    def inputs(self) -> Tensor: ...
+
+    def on(self, device: torch.device) -> "Lesson": ...
 
 
 @dataclass(frozen=True)
@@ -78,13 +84,6 @@ def _mixed_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
-def _keep_freed_memory() -> None:
-    """Or glibc hands every large tensor back, and a fifth of each step goes on page faults."""
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, -1)
-
-
 def describe(record: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.3g}" for name, value in record.items())
 
@@ -113,7 +112,7 @@ class Trainer:
             "adamw": torch.optim.AdamW(others, regimen.rate, fused=True),
         }
         if team.device.type == "cpu":
-            _keep_freed_memory()
+            keep_all_freed_memory()  # or a fifth of each step goes on page faults
         self._precision = _mixed_precision(team.device) if regimen.mixed_precision else None
         self._scaler = torch.amp.GradScaler(
             team.device.type, enabled=self._precision == torch.float16
@@ -131,16 +130,14 @@ class Trainer:
             max(self.steps_taken / self._regimen.steps, self._seconds / self._regimen.seconds), 1
         )
 
-    def _train_on(self, batch: Batch) -> dict[str, Tensor]:
+    def _train_on(self, batch: Lesson) -> dict[str, Tensor]:
         self.steps_taken += 1
         done, device = self.done, self._team.device
         rate = self._regimen.rate * min(done / _WARM_UP_SHARE, 1 - done * (1 - _FINAL_RATE_SHARE))
-        images = batch.images.to(device, memory_format=torch.channels_last)
+        batch = batch.on(device)
         with torch.autocast(device.type, self._precision, enabled=self._precision is not None):
-            outputs = self._forward(images)
-        losses = self._objective(
-            outputs, Batch(images, batch.boxes.to(device), batch.classes.to(device))
-        )
+            outputs = self._forward(batch.inputs)
+        losses = self._objective(outputs, batch)
         self._module.zero_grad()
         self._scaler.scale(sum(losses.values())).backward()
         for optimiser in self._optimisers.values():
@@ -158,13 +155,13 @@ class Trainer:
         torch._foreach_lerp_(self._averaged, self._live, 1 - keep)
         return losses
 
-    def epoch(self, batches: Iterable[Batch], count: int) -> dict[str, float]:
+    def epoch(self, batches: Iterable[Lesson], count: int) -> dict[str, float]:
         """Train on these batches, or until the run ends, and add the mean losses to the history."""
         start, images, step, seconds = time.perf_counter(), 0, self.steps_taken, self._seconds
         totals: dict[str, Tensor] = {}
         title = f"epoch {len(self.history) + 1}"
         for batch in batches if self._team.rank else track(batches, title, count):
-            images += len(batch.images) * self._team.size
+            images += len(batch.inputs) * self._team.size
             for name, loss in self._train_on(batch).items():
                 totals[name] = totals.get(name, 0) + loss.detach()
             self._seconds = seconds + time.perf_counter() - start

@@ -25,6 +25,14 @@ class Batch:
     boxes: Tensor
     classes: Tensor
 
+    @property
+    def inputs(self) -> Tensor:
+        return self.images
+
+    def on(self, device: torch.device) -> "Batch":
+        images = self.images.to(device, memory_format=torch.channels_last)
+        return Batch(images, self.boxes.to(device), self.classes.to(device))
+
 
 def complete_iou(a: Tensor, b: Tensor) -> Tensor:
     """IoU, less penalties for the distance between the centres and for the aspect ratios."""

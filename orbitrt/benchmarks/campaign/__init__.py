@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -11,11 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from orbitrt.benchmarks.campaign import faults, flips, overhead, soak
-from orbitrt.benchmarks.campaign.trial import Finding, Trial
-from orbitrt.errors import FrameError, OrbitrtError
-from orbitrt.files import write_file
-from orbitrt.runtime.backends import choose_backend
-from orbitrt.runtime.bundle import Bundle, to_json
+from orbitrt.benchmarks.campaign.trial import Trial
+from orbitrt.benchmarks.findings import Finding, require_parts, write_measured
+from orbitrt.errors import FrameError
+from orbitrt.runtime.bundle import Bundle
 from orbitrt.runtime.frames import read_sources
 from orbitrt.shipped.scenes import unpacked_scenes
 
@@ -31,6 +29,7 @@ class Plan:
     flips: int
     frames: int
     variant: str | None = None
+    seed: int = 1
 
 
 def _frames(source: Path | None) -> list[np.ndarray]:
@@ -49,12 +48,11 @@ def run_campaign(bundle: Path, source: Path | None, plan: Plan, out: Path) -> li
     """All that it damages is in a temporary copy."""
     parts = {
         "faults": lambda trial: faults.measure(trial, plan.repeats),
-        "flips": lambda trial: flips.measure(trial, plan.flips),
+        "flips": lambda trial: flips.measure(trial, plan.flips, plan.seed),
         "soak": lambda trial: soak.measure(trial, plan.frames),
         "overhead": overhead.measure,
     }
-    if not plan.parts or set(plan.parts) - set(parts):
-        raise OrbitrtError(f"--only is {','.join(plan.parts)!r}: give any of {', '.join(parts)}")
+    require_parts(plan.parts, parts)
     variant, frames = Bundle.open(bundle).variant(plan.variant).name, _frames(source)
     findings: list[Finding] = []
     for part in plan.parts:
@@ -62,12 +60,5 @@ def run_campaign(bundle: Path, source: Path | None, plan: Plan, out: Path) -> li
         with tempfile.TemporaryDirectory(prefix="orbitrt-campaign-") as folder:
             copy = shutil.copytree(bundle, Path(folder, "bundle"))
             findings += parts[part](Trial(copy, variant, frames))
-    report = {
-        "obtained": "measured",
-        "machine": choose_backend().fingerprint(),
-        "cores": len(os.sched_getaffinity(0)),
-        "variant": variant,
-        "findings": findings,
-    }
-    write_file(out / "campaign.json", to_json(report))
+    write_measured(out / "campaign.json", variant=variant, findings=findings)
     return findings

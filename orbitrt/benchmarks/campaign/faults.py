@@ -16,7 +16,8 @@ import cv2
 import msgspec
 
 from orbitrt.benchmarks.campaign.launching import Launched, Record, wait_for
-from orbitrt.benchmarks.campaign.trial import Finding, Trial, filming, repeating
+from orbitrt.benchmarks.campaign.trial import Trial, filming, repeating
+from orbitrt.benchmarks.findings import Finding
 from orbitrt.files import sha256
 from orbitrt.progress import track
 from orbitrt.runtime import golden

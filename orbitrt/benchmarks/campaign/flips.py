@@ -9,7 +9,8 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
-from orbitrt.benchmarks.campaign.trial import Finding, Trial, filming
+from orbitrt.benchmarks.campaign.trial import Trial, filming
+from orbitrt.benchmarks.findings import Finding
 from orbitrt.errors import EngineError, OrbitrtError
 from orbitrt.runtime.backends import choose_backend
 from orbitrt.runtime.bundle import Bundle
@@ -50,7 +51,7 @@ def lower_bound(hits: int, count: int) -> float:
     return low
 
 
-def _catching(trial: Trial, wanted: int) -> Finding:
+def _catching(trial: Trial, wanted: int, seed: int) -> Finding:
     bundle = Bundle.open(trial.bundle)
     camera, names = replace(bundle.manifest.camera, pixel_format="image"), bundle.manifest.names
     slot = EngineSlot(bundle, bundle.variant(trial.variant), choose_backend("openvino"), camera)
@@ -71,7 +72,7 @@ def _catching(trial: Trial, wanted: int) -> Finding:
         except EngineError:
             return True
 
-    rng, span, counts = random.Random(0), weights_span(engine.plan), Counter[str]()
+    rng, span, counts = random.Random(seed), weights_span(engine.plan), Counter[str]()
     while counts["mattered"] < wanted and counts["flips"] < _MOST_TRIES_FOR_EACH * wanted:
         plan = bytearray(engine.plan)
         plan[rng.choice(span)] ^= 1 << rng.randrange(8)
@@ -109,5 +110,5 @@ def _cost(trial: Trial) -> Finding:
     return Finding("golden frames' cost", summary, 0 < share < _TARGET_COST, {"share": share})
 
 
-def measure(trial: Trial, wanted: int) -> list[Finding]:
-    return [_catching(trial, wanted), _cost(trial)]
+def measure(trial: Trial, wanted: int, seed: int) -> list[Finding]:
+    return [_catching(trial, wanted, seed), _cost(trial)]

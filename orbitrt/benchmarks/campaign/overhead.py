@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 
 from orbitrt.benchmarks.campaign.launching import tensor_request
-from orbitrt.benchmarks.campaign.trial import Finding, Trial
+from orbitrt.benchmarks.campaign.trial import Trial
+from orbitrt.benchmarks.findings import Finding
 from orbitrt.errors import OrbitrtError
 from orbitrt.hardware.timer import take_turns, time_calls
 from orbitrt.service.outputs.logbook import read_log

@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 
 from orbitrt.benchmarks.campaign.launching import Launched, tensor_request, wait_for
-from orbitrt.benchmarks.campaign.trial import Finding, Trial, filming, repeating
+from orbitrt.benchmarks.campaign.trial import Trial, filming, repeating
+from orbitrt.benchmarks.findings import Finding
 from orbitrt.progress import track
 from orbitrt.service.config import Http
 

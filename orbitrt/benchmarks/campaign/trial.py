@@ -1,4 +1,4 @@
-"""What the campaign's parts share: the bundle's copy, a camera, and the form of a finding."""
+"""What the campaign's parts share: the bundle's copy, and a camera."""
 
 import threading
 import time
@@ -7,24 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
 from orbitrt.benchmarks.campaign.launching import Launched
 from orbitrt.runtime.detector import Detector
 from orbitrt.service.ring import RingWriter
-
-
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    summary: str
-    met: bool
-    figures: dict[str, Any]
-
-    def __str__(self) -> str:
-        return f"{'met   ' if self.met else 'MISSED'} {self.name}: {self.summary}"
 
 
 @dataclass(frozen=True)

@@ -133,8 +133,9 @@ class Crops:
                     await asyncio.to_thread(self._count)
                 with suppress(asyncio.TimeoutError):
                     wanted = self._snapshots.next(self._least_score)
-                    snapshot = await asyncio.wait_for(wanted, _RECOUNT_SECONDS)
-                    await asyncio.to_thread(self._keep, snapshot)
+                    await asyncio.to_thread(
+                        self._keep, await asyncio.wait_for(wanted, _RECOUNT_SECONDS)
+                    )
                     self._telemetry.troubles.pop("crops", None)
             except (OrbitrtError, OSError):
                 self._telemetry.trouble("crops", "storage_failed", f"{self._folder}: cannot write")
