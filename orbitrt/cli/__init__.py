@@ -14,6 +14,7 @@ from orbitrt.cli import (
     bench_train,
     build,
     campaign,
+    capture,
     compress,
     detect,
     doctor,
@@ -44,6 +45,8 @@ app.command()(build.build)
 app.command()(detect.detect)
 app.command("eval")(evaluate.evaluate)
 app.command()(track.track)
+app.command()(capture.capture)
+app.command()(capture.train_forecast)
 app.command()(serve.serve)
 app.command()(results.results)
 app.command()(doctor.doctor)
@@ -53,6 +56,7 @@ app.command()(bench.compare)
 app.command()(orin.predict)
 app.command()(orin.fit_orin)
 app.command()(campaign.campaign)
+app.command()(capture.bench_capture)
 app.command()(bench_peer.bench_peer)
 app.command()(bench_train.bench_train)
 

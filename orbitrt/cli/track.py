@@ -21,6 +21,9 @@ def track(
     ] = None,
     times: Annotated[Path | None, Option(help="Or a file with each frame's, in seconds.")] = None,
     full_every: Annotated[int, Option(min=1, help="Between these, detect only near tracks.")] = 1,
+    spheres: Annotated[
+        bool, Option("--spheres", help="Stereo: keep only spheres, and refine their boxes.")
+    ] = False,
     memory: Annotated[float, Option(min=0, help="Seconds that a track outlives its misses.")] = 1.0,
     horizon: Annotated[float, Option(min=0, help="Seconds to look ahead for conjunctions.")] = 10.0,
     margin: Annotated[
@@ -37,6 +40,8 @@ def track(
     """Print each frame's boxes with their ids; in stereo, also positions and conjunctions."""
     if bool(right) != bool(cameras):
         raise OrbitrtError("stereo needs both a right source and --cameras")
+    if spheres and not cameras:
+        raise OrbitrtError("--spheres is for stereo: give a right source and --cameras")
     if fps and times:
         raise OrbitrtError("give one of --fps and --times")
     from orbitrt.runtime.detector import Detector
@@ -44,7 +49,8 @@ def track(
     from orbitrt.tracking.calibration import load_rig
     from orbitrt.tracking.scene import Scene
 
-    scene = Scene(load_rig(cameras) if cameras else None, memory, horizon, margin)
+    rig = load_rig(cameras) if cameras else None
+    scene = Scene(rig, memory, horizon, margin, full_every, spheres=spheres)
     clock = iter(recordings.read_times(times)) if times else None
     clock = (number / fps for number in itertools.count()) if fps else clock
     with Detector(
@@ -58,5 +64,5 @@ def track(
         backend=backend,
     ) as detector:
         sources = [source, right] if right else [source]
-        for line in recordings.track(detector, scene, sources, clock, full_every):
+        for line in recordings.track(detector, scene, sources, clock):
             print(json.dumps(line), flush=True)

@@ -13,6 +13,7 @@ from orbitrt.files import read_text
 from orbitrt.hardware.jetson import HOT_CELSIUS
 from orbitrt.runtime.camera import MAX_PIXELS
 from orbitrt.runtime.detections import Thresholds
+from orbitrt.settings import read_toml
 
 TOKEN_VARIABLE = "ORBITRT_TOKEN"
 _SHORTEST_TOKEN = 16
@@ -100,6 +101,8 @@ class Tracking(_Table, frozen=True):
     memory_seconds: Positive = 1.0
     horizon_seconds: Positive = 10.0
     margin_m: Annotated[float, Meta(ge=0, le=1e6)] = 0.1
+    full_every: Annotated[int, Meta(ge=1)] = 1
+    spheres: bool = False
 
 
 class Config(_Table, frozen=True):
@@ -122,15 +125,11 @@ def is_loopback(host: str) -> bool:
 
 def load_config(path: Path | None, overrides: dict[str, Any] | None = None) -> Config:
     """`overrides` has keys such as "http.port"; a value of None leaves the file's."""
-    try:
-        tables = msgspec.toml.decode(read_text(path)) if path else {}
-        msgspec.convert(tables, Config)
-    except (msgspec.DecodeError, msgspec.ValidationError) as error:
-        raise OrbitrtError(f"{path}: {error}".replace("`$.", "`")) from error
+    tables = msgspec.to_builtins(read_toml(path, Config) if path else Config())
     for key, value in (overrides or {}).items():
         if value is not None:
             table, _, name = key.rpartition(".")
-            (tables.setdefault(table, {}) if table else tables)[name] = value
+            (tables[table] if table else tables)[name] = value
     try:
         return msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:

@@ -1,8 +1,7 @@
 """The on-board loop: the sources' frames, through the worker, to the outputs."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from orbitrt.errors import EngineError, FrameError, UnavailableError
 from orbitrt.service.memory import Shot
@@ -10,6 +9,9 @@ from orbitrt.service.messages import Answer
 from orbitrt.service.sources.rig import Rig
 from orbitrt.service.supervisor import Supervisor
 from orbitrt.service.telemetry import Telemetry
+
+if TYPE_CHECKING:
+    from orbitrt.service.watch import Watch
 
 
 class Feed:
@@ -19,8 +21,7 @@ class Feed:
         self._rig, self._supervisor, self._telemetry = rig, supervisor, telemetry
         self._stale_seconds = stale_seconds
         self.is_busy = self.is_stopping = False
-        self.annotate: Callable[..., list[dict[str, Any]]] | None = None
-        """Adds tracks to the boxes, and gives the conjunctions."""
+        self.watch: Watch | None = None
 
     async def _answer(self, shot: Shot) -> Answer | None:
         """A file's frame waits for a worker. A live one does not, since a newer one will come."""
@@ -44,17 +45,18 @@ class Feed:
         return None
 
     async def _serve(self, shots: list[Shot]) -> None:
-        answers = []
-        for shot in shots:
+        answers, watch = [], self.watch
+        for side, shot in enumerate(watch.narrowed(shots) if watch else shots):
             if (answer := await self._answer(shot)) is None:
                 return
+            answer = await watch.refined(shot, answer, side) if watch else answer
             if not shot.is_intact():
                 self._telemetry.drop("overwritten")
                 return
             answers.append(answer)
         pair = self._telemetry.last_id + 1 if len(shots) == 2 else None
         boxes = [answer.found.to_json(answer.model.names) for answer in answers]
-        conjunctions = self.annotate(shots, answers, boxes) if self.annotate else None
+        conjunctions = watch.annotate(shots, answers, boxes) if watch else None
         for shot, answer, its_boxes in zip(shots, answers, boxes, strict=True):
             self._telemetry.result(shot, answer, pair, its_boxes, conjunctions or None)
             conjunctions = None

@@ -45,6 +45,8 @@ class Place:
     offset: int
     shape: tuple[int, ...]
     dtype: str
+    around: np.ndarray | None = None
+    """Boxes, if only the crops around them are to be searched."""
 
     @property
     def pixels(self) -> np.ndarray:

@@ -9,7 +9,8 @@ from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.detections import MAX_CANDIDATES, Detections
 from orbitrt.service.config import Detection
 
-MOST_BYTES = 48 * MAX_CANDIDATES
+MOST_BYTES, MOST_FOLLOWED = 48 * MAX_CANDIDATES, 1000
+MOST_REQUEST_BYTES = 4096 + 16 * MOST_FOLLOWED
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True, gc=False):
@@ -32,6 +33,8 @@ class Detect(_Message):
     offset: int
     shape: tuple[int, ...]
     dtype: str
+    around: bytes | None
+    """Boxes as float32, if only the crops around them are wanted."""
 
 
 class Check(_Message):

@@ -16,6 +16,7 @@ from orbitrt.service.link import Link, WorkerLostError
 from orbitrt.service.memory import Place
 from orbitrt.service.messages import Answer, Check, Detect, Found, Ping, Rung
 from orbitrt.service.telemetry import Telemetry
+from orbitrt.tracking.following import windows
 
 _HEARTBEAT_SECONDS = 0.2
 # A worker is hung after this many times its recent worst, and never sooner than the least.
@@ -70,11 +71,16 @@ class Shift:
             rung, engine, memory = self.rung, self.engine, place.memory
             height, width = (*place.shape, 1, 1)[:2]
             passes = 1 + height * width / _PIXELS_A_PASS
-            if self._config.detection.tile:
+            if place.around is not None:
+                passes += len(windows(place.around, (height, width), (rung.height, rung.width)))
+            elif self._config.detection.tile:
                 passes += len(plan_tiles(height, width, rung.height, rung.width))
             is_new = self._mapped.get(memory.name) != memory.serial
             self._mapped[memory.name] = memory.serial
-            job = Detect(rung.name, memory.name, memory.pin, place.offset, place.shape, place.dtype)
+            around = None if place.around is None else place.around.astype("f4").tobytes()
+            job = Detect(
+                rung.name, memory.name, memory.pin, place.offset, place.shape, place.dtype, around
+            )
             start = time.monotonic()
             try:
                 reply = await self.link.ask(

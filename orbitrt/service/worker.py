@@ -19,6 +19,7 @@ from orbitrt.service import messages
 from orbitrt.service.child import die_with_parent
 from orbitrt.service.governor import cheaper_variants
 from orbitrt.service.messages import Check, Detect, Failed, Fine, Found, Load, Ready, Reply, Rung
+from orbitrt.tracking.following import detect_around
 
 
 def _variants(bundle: Bundle, load: Load) -> list[Variant]:
@@ -66,8 +67,9 @@ class Worker:
             for descriptor in descriptors:
                 self._map(job, descriptor)
             frame = np.ndarray(job.shape, job.dtype, self._memories[job.memory], job.offset)
+            around = None if job.around is None else np.frombuffer(job.around, "4f4")
             try:
-                return Found.of(self._detectors[job.variant](frame))
+                return Found.of(detect_around(self._detectors[job.variant], frame, around))
             except FrameError as error:
                 return Failed("frame", str(error))
         if isinstance(job, Check) and not self._replays[job.variant].passes(job.frame):
@@ -84,7 +86,7 @@ def serve(link: socket.socket) -> None:
         worker = Worker(load)
         link.send(messages.encode(worker.ready))
         while True:
-            request, descriptors, _, _ = socket.recv_fds(link, 4096, 1)
+            request, descriptors, _, _ = socket.recv_fds(link, messages.MOST_REQUEST_BYTES, 1)
             if not request:
                 return
             link.send(messages.encode(worker.answer(messages.decode_request(request), descriptors)))

@@ -36,8 +36,8 @@ def approaches(
 
     def between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """(a_i - a_j) · (b_i - b_j) for every i and j."""
-        products = a @ b.T
-        return products.diagonal()[:, None] + products.diagonal() - products - products.T
+        own, ones = np.einsum("ij,ij->i", a, b)[:, None], np.ones((len(a), 1))
+        return np.concatenate([a, b, own, ones], 1) @ np.concatenate([-b, -a, ones, own], 1).T
 
     # About their middle, or far from the origin the products would lose their digits.
     p, v = positions - positions[:1], velocities - velocities[:1]
@@ -45,7 +45,7 @@ def approaches(
     soonest = np.minimum(-pv / np.maximum(vv, 1e-30), within)
     reach = radii[:, None] + radii + margin
     is_near = (pv < 0) & (pp + soonest * (2 * pv + soonest * vv) <= reach * reach * (1 + 1e-9))
-    first, second = np.nonzero(is_near)
+    first, second = np.divmod(np.flatnonzero(is_near), len(radii))
     first, second = first[first < second], second[first < second]
 
     apart, closing = positions[first] - positions[second], velocities[first] - velocities[second]
@@ -79,8 +79,14 @@ class Paths:
     velocities: np.ndarray
     collisions: list[tuple[float, int, int]]
 
+    def _legs(self, times: np.ndarray) -> np.ndarray:
+        return np.maximum(np.searchsorted(self.times, times, "right") - 1, 0)
+
+    def velocities_at(self, times: np.ndarray) -> np.ndarray:
+        return self.velocities[self._legs(times)]
+
     def at(self, times: np.ndarray) -> np.ndarray:
-        legs = np.maximum(np.searchsorted(self.times, times, "right") - 1, 0)
+        legs = self._legs(times)
         return (
             self.positions[legs] + (times - self.times[legs])[:, None, None] * self.velocities[legs]
         )

@@ -7,7 +7,7 @@ class Filters:
     """Each state is a position and then a velocity, of `axes` numbers each."""
 
     def __init__(self, axes: int) -> None:
-        self._axes, self._eye = axes, np.eye(axes)
+        self._axes, self._eye, self._gaining = axes, np.eye(axes), np.eye(2 * axes, k=axes)
         self.states, self.covariances = np.empty((0, 2 * axes)), np.empty((0, 2 * axes, 2 * axes))
 
     @property
@@ -38,14 +38,14 @@ class Filters:
 
     def advance(self, seconds: float, wander: np.ndarray | float) -> None:
         """`wander` is how far a velocity drifts in a second, as a standard deviation."""
-        n, p, t = self._axes, self.covariances, seconds
-        self.states[:, :n] += t * self.states[:, n:]
-        p[:, :n] += t * p[:, n:]
-        p[:, :, :n] += t * p[:, :, n:]
-        drift = (
-            np.array([[t**3 / 3, t**2 / 2], [t**2 / 2, t]])[:, None, :, None] * self._eye[:, None]
-        )
-        p += np.square(wander).reshape(-1, 1, 1) * drift.reshape(2 * n, 2 * n)
+        t, step = seconds, np.eye(2 * self._axes) + seconds * self._gaining
+        blocks = np.array([[t**3 / 3, t**2 / 2], [t**2 / 2, t]])[:, None, :, None]
+        drift = (blocks * self._eye[:, None]).reshape(step.shape)
+        self.states = self.states @ step.T
+        # Twice from the right, which is one large product where from the left it is many small.
+        half = (self.covariances.reshape(-1, len(step)) @ step.T).reshape(-1, *step.shape)
+        whole = (half.transpose(0, 2, 1).reshape(-1, len(step)) @ step.T).reshape(half.shape)
+        self.covariances = whole + np.square(wander).reshape(-1, 1, 1) * drift
 
     def correct(self, rows: np.ndarray, positions: np.ndarray, noise: np.ndarray) -> None:
         n, p = self._axes, self.covariances[rows]

@@ -11,7 +11,7 @@ _WANDER, _FIRST_SPEED, _DEVIATIONS = 0.05, 10.0, 3.0
 
 
 def _length(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt((vectors * vectors).sum(-1))
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
 
 
 class Motion:
@@ -19,12 +19,15 @@ class Motion:
 
     def __init__(self) -> None:
         self.ids, self.filters, self._time = np.empty(0, int), Filters(3), 0.0
-        self._window = np.empty((0, WINDOW, 4))  # x, y, z and time, the newest last; NaN if none
+        # The last x, y, z and time; the velocities between the points, newest last; their mean.
+        kinds = [("last", float, 4), ("steps", float, (WINDOW - 1, 3)), ("mean", float, 3)]
+        self._windows = np.zeros(0, [*kinds, ("points", int)])
 
     def advance(self, ids: np.ndarray, time: float) -> None:
         """`ids` are those that are still tracked."""
-        if not (is_alive := np.isin(self.ids, ids, kind="sort")).all():
-            self.ids, self._window = self.ids[is_alive], self._window[is_alive]
+        if not (living := set(ids.tolist())).issuperset(self.ids.tolist()):
+            is_alive = np.isin(self.ids, list(living))
+            self.ids, self._windows = self.ids[is_alive], self._windows[is_alive]
             self.filters.keep(is_alive)
         self.filters.advance(time - self._time, _WANDER)
         self._time = time
@@ -37,31 +40,24 @@ class Motion:
         rows = order[np.searchsorted(self.ids, ids, sorter=order) % len(order)]
         return np.where(self.ids[rows] == ids, rows, -1)
 
-    def _steps(self, rows: np.ndarray) -> np.ndarray:
-        window = self._window[rows]
-        changes = window[:, 1:] - window[:, :-1]
-        return changes[..., :3] / changes[..., 3:]
-
     def points(self, rows: np.ndarray) -> np.ndarray:
-        return np.isfinite(self._window[rows, :, 3]).sum(1)
+        return self._windows["points"][rows]
 
     def window_velocities(self, rows: np.ndarray) -> np.ndarray:
         """The mean of up to four steps; NaN before the first."""
-        steps, counts = self._steps(rows), self.points(rows)[:, None] - 1.0
-        return np.where(np.isnan(steps), 0, steps).sum(1) / np.where(counts > 0, counts, np.nan)
+        return self._windows["mean"][rows]
 
     def _fails_a_gate(
         self, rows: np.ndarray, positions: np.ndarray, noise: np.ndarray
     ) -> np.ndarray:
-        last = self._window[rows, -1]
+        last = self._windows["last"][rows]
         seconds, moved = self._time - last[:, 3:], positions - last[:, :3]
         # A second difference of three noisy positions.
         slack = _DEVIATIONS * np.sqrt(6 * np.trace(noise, axis1=1, axis2=2))
-        swerve = _length(moved - self._steps(rows)[:, -1] * seconds)
+        swerve = _length(moved - self._windows["steps"][rows, -1] * seconds)
         miss = _length(moved - self.window_velocities(rows) * seconds)
-        return (swerve > MOST_ACCELERATION * seconds[:, 0] ** 2 + slack) | (
-            miss > MOST_MISS + slack
-        )
+        swerves = swerve > MOST_ACCELERATION * seconds[:, 0] ** 2 + slack
+        return (self.points(rows) > 1) & (swerves | (miss > MOST_MISS + slack))
 
     def _surprises(self, rows: np.ndarray, positions: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """A gentle collision passes the gates, and the filter would take seconds to follow it."""
@@ -76,11 +72,9 @@ class Motion:
         if (is_new := rows < 0).any():
             rows[is_new] = len(self.ids) + np.arange(is_new.sum())
             self.ids = np.concatenate([self.ids, ids[is_new]])
-            self._window = np.concatenate(
-                [self._window, np.full((is_new.sum(), WINDOW, 4), np.nan)]
-            )
+            self._windows = np.append(self._windows, np.zeros(is_new.sum(), self._windows.dtype))
             self.filters.grow(int(is_new.sum()))
-        is_repeat = self._window[rows, -1, 3] == self._time
+        is_repeat = self._windows["last"][rows, 3] == self._time
         starts = (
             is_new
             | is_repeat
@@ -88,9 +82,21 @@ class Motion:
             | self._surprises(rows, positions, noise)
         )
         if starts.any():
-            self._window[rows[starts]] = np.nan
             self.filters.start(rows[starts], positions[starts], noise[starts], _FIRST_SPEED)
         self.filters.correct(rows[~starts], positions[~starts], noise[~starts])
-        self._window[rows, :-1] = self._window[rows, 1:]
-        self._window[rows, -1, :3], self._window[rows, -1, 3] = positions, self._time
+        self._extend(rows, positions, starts)
         return rows
+
+    def _extend(self, rows: np.ndarray, positions: np.ndarray, starts: np.ndarray) -> None:
+        windows, last = self._windows, self._windows["last"][rows]
+        steps = np.empty((len(rows), WINDOW - 1, 3))
+        steps[:, :-1] = windows["steps"][rows, 1:]
+        steps[:, -1] = (positions - last[:, :3]) / np.where(starts, 1, self._time - last[:, 3])[
+            :, None
+        ]
+        steps[starts] = 0
+        points = np.where(starts, 1, np.minimum(windows["points"][rows] + 1, WINDOW))
+        counts = np.where(starts, np.nan, points - 1)[:, None]
+        windows["mean"][rows] = np.einsum("ijk->ik", steps) / counts
+        windows["steps"][rows], windows["points"][rows] = steps, points
+        windows["last"][rows, :3], windows["last"][rows, 3] = positions, self._time

@@ -5,13 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from orbitrt.errors import FrameError, OrbitrtError
 from orbitrt.files import read_text
+from orbitrt.runtime.detections import Detections
 from orbitrt.runtime.detector import Detector
 from orbitrt.runtime.frames import Frame, in_number_order, naming, read_ahead, read_sources
 from orbitrt.tracking.following import detect_around
-from orbitrt.tracking.scene import Record, Scene, shared_size
-from orbitrt.tracking.tracker import Tracker
+from orbitrt.tracking.scene import Record, Scene, Tracks, shared_size
 
 
 def read_times(path: Path) -> list[float]:
@@ -53,30 +55,24 @@ def _timed(
         yield time, frames
 
 
+def observe(
+    detector: Detector, scene: Scene, time: float, frames: Sequence[np.ndarray]
+) -> tuple[list[Detections], Tracks]:
+    """One frame or pair, from pixels to tracks."""
+    size, found = shared_size(detector.camera, frames), []
+    for side, frame in enumerate(frames):
+        boxes = detect_around(detector, frame, scene.expected(time, side))
+        found.append(scene.refined(boxes, frame, detector.camera, time, side))
+    return found, scene.update(time, size, *(each.xyxy for each in found))
+
+
 def track(
-    detector: Detector,
-    scene: Scene,
-    sources: Sequence[Path],
-    times: Iterator[float] | None,
-    full_every: int = 1,
+    detector: Detector, scene: Scene, sources: Sequence[Path], times: Iterator[float] | None
 ) -> Iterator[Record]:
     """A line for each frame or pair. With no `times`, a video's own are used."""
-    followers = scene.tracker, Tracker()
-    for number, (time, frames) in enumerate(_timed(sources, times)):
-        found, is_full = [], number % full_every == 0
-        for frame, follower in zip(frames, followers, strict=False):
-            with naming(frame.source):
-                pixels = frame.pixels
-                found.append(
-                    detector(pixels)
-                    if is_full
-                    else detect_around(detector, pixels, follower.expected(time))
-                )
-        if full_every > 1 and len(found) == 2:
-            followers[1].update(found[1].xyxy, time)
+    for time, frames in _timed(sources, times):
         with naming(frames[0].source):
-            size = shared_size(detector.camera, [frame.pixels for frame in frames])
-            tracks = scene.update(time, size, *(each.xyxy for each in found))
+            found, tracks = observe(detector, scene, time, [frame.pixels for frame in frames])
         boxes = [each.to_json(detector.names) for each in found]
         conjunctions = tracks.annotate(*boxes)
         line: Record = {

@@ -8,10 +8,12 @@ import numpy as np
 
 from orbitrt.errors import FrameError
 from orbitrt.runtime.camera import Camera
+from orbitrt.runtime.detections import Detections
 from orbitrt.tracking.calibration import StereoRig
 from orbitrt.tracking.collisions import Approaches, approaches
 from orbitrt.tracking.motion import WINDOW, Motion
-from orbitrt.tracking.stereo import Sightings, Stereo
+from orbitrt.tracking.outlines import refine
+from orbitrt.tracking.stereo import DETECTED_NOISE, REFINED_NOISE, Sightings, Stereo
 from orbitrt.tracking.tracker import Tracker
 
 RIG_ID = 0
@@ -23,6 +25,10 @@ class Space:
     """The ranged objects, in the order of `sightings`, and the pairs of ids that come close."""
 
     sightings: Sightings
+    ids: np.ndarray
+    points: np.ndarray
+    """How many positions each has had, up to five, since it last changed course."""
+    positions: np.ndarray
     velocities: np.ndarray
     velocity_sigmas: np.ndarray
     window_velocities: np.ndarray
@@ -89,7 +95,10 @@ def shared_size(camera: Camera, frames: Sequence[np.ndarray]) -> tuple[int, int]
 
 
 class Scene:
-    """A conjunction is a pair whose surfaces come within `margin` metres in `horizon` seconds."""
+    """A conjunction is a pair whose surfaces come within `margin` metres in `horizon` seconds.
+
+    With `spheres`, each frame's boxes are to go through `refined` first.
+    """
 
     def __init__(
         self,
@@ -97,20 +106,46 @@ class Scene:
         memory: float = 1.0,
         horizon: float = 10.0,
         margin: float = 0.1,
+        full_every: int = 1,
+        *,
+        spheres: bool = False,
     ) -> None:
-        self.tracker, self._motion = Tracker(memory), Motion()
-        self._rig, self._stereo = rig, Stereo(rig) if rig else None
-        self._horizon, self._margin = horizon, margin
+        self._trackers, self._motion = (Tracker(memory), Tracker(memory)), Motion()
+        noise = REFINED_NOISE if spheres else DETECTED_NOISE
+        self._rig, self._stereo = rig, Stereo(rig, noise) if rig else None
+        self._horizon, self._margin, self.spheres = horizon, margin, spheres
+        self._full_every, self._frames, self._last_class = full_every, 0, 0
+
+    def expected(self, time: float, side: int) -> np.ndarray | None:
+        """The boxes to look around in the next frame, or None if all of it is due."""
+        return self._trackers[side].expected(time) if self._frames % self._full_every else None
+
+    def refined(
+        self, found: Detections, frame: np.ndarray, camera: Camera, time: float, side: int
+    ) -> Detections:
+        """A sphere that the detector missed, but whose limb shows on its track, scores 0."""
+        if not self.spheres or self._rig is None:
+            return found
+        boxes = self._trackers[side].expected(time).astype(np.float32)
+        kinds = np.full(len(boxes), self._last_class, found.classes.dtype)
+        followed = Detections(boxes, np.zeros(len(boxes), np.float32), kinds)
+        spheres = refine(found, followed, frame, camera, (self._rig.left, self._rig.right)[side])
+        self._last_class = int(spheres.classes[0]) if len(spheres) else self._last_class
+        return spheres
 
     def _screen(
-        self, rig: StereoRig, ids: np.ndarray, rows: np.ndarray, radii: np.ndarray
+        self,
+        rig: StereoRig,
+        ids: np.ndarray,
+        states: np.ndarray,
+        radii: np.ndarray,
+        is_known: np.ndarray,
     ) -> tuple[np.ndarray, Approaches]:
         """Those with a full window, and the rig itself as a sphere through both cameras."""
-        is_known, filters = self._motion.points(rows) == WINDOW, self._motion.filters
         middle = (rig.left.centre + rig.right.centre) / 2
         near = approaches(
-            np.concatenate([[middle], filters.positions[rows[is_known]]]),
-            np.concatenate([np.zeros((1, 3)), filters.velocities[rows[is_known]]]),
+            np.concatenate([[middle], states[is_known, :3]]),
+            np.concatenate([np.zeros((1, 3)), states[is_known, 3:]]),
             np.concatenate([[np.linalg.norm(middle - rig.left.centre)], radii[is_known]]),
             self._horizon,
             self._margin,
@@ -126,18 +161,29 @@ class Scene:
             raise FrameError(
                 f"the frame's height and width are {size}, and the calibration's {rig.size}"
             )
-        ids, speeds = self.tracker.update(left, time)
+        ids, speeds = self._trackers[0].update(left, time)
+        self._frames += 1
+        if right is not None and (self._full_every > 1 or self.spheres):
+            self._trackers[1].update(right, time)
         if rig is None or self._stereo is None or right is None:
             return Tracks(ids, speeds)
-        motion.advance(self.tracker.ids, time)
+        motion.advance(self._trackers[0].ids, time)
         expected = np.concatenate([motion.filters.positions, np.full((1, 3), np.nan)])[
             motion.rows_of(ids)
         ]
         seen = self._stereo.locate(left, right, size, expected)
         rows = motion.observe(ids[seen.left], seen.positions, seen.covariances)
         sigmas = np.sqrt(np.diagonal(motion.filters.covariances, axis1=1, axis2=2)[rows, 3:])
-        screened = self._screen(rig, ids[seen.left], rows, seen.radii)
+        points, states = motion.points(rows), motion.filters.states[rows]
+        screened = self._screen(rig, ids[seen.left], states, seen.radii, points == WINDOW)
         space = Space(
-            seen, motion.filters.velocities[rows], sigmas, motion.window_velocities(rows), *screened
+            seen,
+            ids[seen.left],
+            points,
+            states[:, :3],
+            states[:, 3:],
+            sigmas,
+            motion.window_velocities(rows),
+            *screened,
         )
         return Tracks(ids, speeds, space)

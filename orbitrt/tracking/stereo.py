@@ -8,10 +8,16 @@ from orbitrt.tracking.calibration import Eye, StereoRig
 from orbitrt.tracking.matching import match
 
 # A box's centre is this uncertain: in pixels, and as a share of the box's side.
-_NOISE_PIXELS, _NOISE_SHARE = 0.5, 0.03
+DETECTED_NOISE, REFINED_NOISE = (0.5, 0.03), (0.25, 0.001)
 _SIZE_NOISE, _GATE, _LEAST_PARALLAX, _EDGE_PIXELS = 0.2, 16.0, 3.0, 1.0
 # How much a track's last range counts in choosing among boxes that all fit the geometry.
 _MOST_FOR_MEMORY, _RANGE_NOISE = 6.0, 0.1
+# From a box's corners to the x and y of the middle of its left, right, top and bottom sides.
+_X, _Y, _CORNERS = (0.5, 0, 0.5, 0), (0, 0.5, 0, 0.5), np.eye(4)
+_MIDDLES_OF_SIDES = np.column_stack(
+    [_CORNERS[0], _Y, _CORNERS[2], _Y, _X, _CORNERS[1], _X, _CORNERS[3]]
+)
+_OUTWARD_PARTS = np.array([[0, 5], [2, 7]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,31 +34,36 @@ class Sightings:
 class _Rays:
     """Directions in the world, to a sphere's centre: off the axis, that is not its box's centre."""
 
-    def __init__(self, eye: Eye, xyxy: np.ndarray, axes: np.ndarray, size: tuple[int, int]) -> None:
+    def __init__(
+        self,
+        eye: Eye,
+        xyxy: np.ndarray,
+        axes: np.ndarray,
+        size: tuple[int, int],
+        noise: tuple[float, float],
+    ) -> None:
         xyxy = np.asarray(xyxy, float)
-        x, y = (xyxy[:, :2] + xyxy[:, 2:]).T / 2
-        edges = np.stack([xyxy[:, 0], y, xyxy[:, 2], y, x, xyxy[:, 1], x, xyxy[:, 3]], 1)
-        angles = np.arctan(eye.undistort(edges.reshape(-1, 4, 2)))
-        starts, ends = angles[:, (0, 2), (0, 1)], angles[:, (1, 3), (0, 1)]
+        edges = eye.undistort((xyxy @ _MIDDLES_OF_SIDES).reshape(-1, 4, 2)).reshape(-1, 8)
+        starts, ends = np.arctan(edges.T[_OUTWARD_PARTS])
         flat = np.tan((starts + ends) / 2)
-        length = np.sqrt(1 + (flat * flat).sum(1, keepdims=True))
-        self.directions = np.hstack([flat, np.ones_like(length)]) / length @ eye.rotation
+        length = np.sqrt(1 + (flat * flat).sum(0))
+        self.directions = (flat.T @ eye.rotation[:2] + eye.rotation[2]) / length[:, None]
         # The longer side, since a shadow shortens the other.
         self.sines = (
-            (np.sin((ends - starts) / 2) * np.sqrt(1 + flat * flat) / length).max(1).clip(1e-9)
+            (np.sin((ends - starts) / 2) * np.sqrt(1 + flat * flat) / length).max(0).clip(1e-9)
         )
-        self.noise = _NOISE_PIXELS / eye.matrix[0, 0] + 2 * _NOISE_SHARE * self.sines
+        self.noise = noise[0] / eye.matrix[0, 0] + 2 * noise[1] * self.sines
         along, first, second = (self.directions @ axes.T).T
         self.reach = np.hypot(first, second)
         self.bearing, self.plane = np.arctan2(self.reach, along), np.arctan2(second, first)
-        is_inside = (xyxy[:, :2] >= _EDGE_PIXELS) & (
-            xyxy[:, 2:] <= np.array(size[::-1]) - _EDGE_PIXELS
-        )
-        self.plane[~is_inside.all(1)] = np.nan  # the frame has cut it, so its centre is unknown
+        x1, y1, x2, y2 = xyxy.T
+        room = np.minimum(np.minimum(x1, y1), np.minimum(size[1] - x2, size[0] - y2))
+        self.plane[room < _EDGE_PIXELS] = np.nan  # the frame has cut it, so its centre is unknown
 
 
 class Stereo:
-    def __init__(self, rig: StereoRig) -> None:
+    def __init__(self, rig: StereoRig, noise: tuple[float, float] = DETECTED_NOISE) -> None:
+        self._noise = noise
         self._rig, across = rig, rig.right.centre - rig.left.centre
         self._baseline = float(np.linalg.norm(across))
         along = across / self._baseline
@@ -96,7 +107,7 @@ class Stereo:
             return Sightings(none, none, np.empty((0, 3)), np.empty((0, 3, 3)), np.empty(0))
         eyes = self._rig.left, self._rig.right
         left, right = (
-            _Rays(e, xyxy, self._axes, size)
+            _Rays(e, xyxy, self._axes, size, self._noise)
             for e, xyxy in zip(eyes, (left_xyxy, right_xyxy), strict=True)
         )
         costs, is_ranged = self._costs(left, right, expected)

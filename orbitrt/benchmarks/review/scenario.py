@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from orbitrt.errors import OrbitrtError
-from orbitrt.files import read_text
+from orbitrt.settings import read_toml
 
 _SHIPPED = Path(__file__).with_name("scenarios")
 
@@ -39,10 +39,7 @@ class Scenario(msgspec.Struct, forbid_unknown_fields=True):
             raise OrbitrtError(
                 f"--scenario {name}: give {', '.join(sorted(shipped))} or a TOML file"
             )
-        try:
-            scenario = msgspec.toml.decode(read_text(path), type=cls)
-        except msgspec.DecodeError as error:
-            raise OrbitrtError(f"{path}: {error}".replace("`$.", "`")) from error
+        scenario = read_toml(path, cls)
         scenario.points.sort(key=lambda dose: dose.krad)
         if any(first.krad == second.krad for first, second in pairwise(scenario.points)):
             raise OrbitrtError(f"{path}: a dose is given twice: keep one")

@@ -64,9 +64,9 @@ class Sensor:
             smear=_smear(rng) if rng.random() < 0.05 else None,
         )
 
-    def capture(self, light: np.ndarray, rng: Generator) -> np.ndarray:
-        """BGR, from linear RGB in which 1 is white."""
-        size, light = light.shape[:2], np.minimum(light, _BRIGHTEST)
+    def expose(self, light: np.ndarray) -> np.ndarray:
+        """From linear RGB in which 1 is white, to what would be shown with no noise."""
+        light = np.minimum(light, _BRIGHTEST)
         if self.bloom:
             light += self.bloom * cv2.GaussianBlur((light - 0.7).clip(0), (0, 0), 5)
         if self.glare is not None:
@@ -76,8 +76,18 @@ class Sensor:
         light = cv2.GaussianBlur(light.clip(0, 2), (0, 0), self.blur)
         if self.mono:
             light = cv2.cvtColor(light, cv2.COLOR_RGB2GRAY)[..., None]
-        shown = light.clip(0, 1) ** (1 / self.gamma) * (1 - self.black_level) + self.black_level
-        shown += self.noise * (0.7 + shown) * rng.standard_normal(shown.shape, np.float32)
-        shown[tuple(rng.integers(size, size=(self.hot_pixels, 2)).T)] = 1
-        frame = (255 * shown.clip(0, 1)).round().astype(np.uint8)
+        return light.clip(0, 1) ** (1 / self.gamma) * (1 - self.black_level) + self.black_level
+
+    def read_out(self, shown: np.ndarray, normals: np.ndarray, rng: Generator) -> np.ndarray:
+        """BGR. `normals` is standard noise of the same shape."""
+        noisy = shown + 0.7
+        noisy *= self.noise
+        noisy *= normals
+        noisy += shown
+        noisy[tuple(rng.integers(shown.shape[:2], size=(self.hot_pixels, 2)).T)] = 1
+        frame = cv2.convertScaleAbs(noisy.clip(0, 1, out=noisy), alpha=255)
         return cv2.cvtColor(frame, cv2.COLOR_GRAY2BGR if self.mono else cv2.COLOR_RGB2BGR)
+
+    def capture(self, light: np.ndarray, rng: Generator) -> np.ndarray:
+        shown = self.expose(light)
+        return self.read_out(shown, rng.standard_normal(shown.shape, np.float32), rng)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,12 +21,12 @@ from orbitrt.data.rendering.output import in_parallel, new_folder, save_picture
 from orbitrt.data.rendering.scenes import random_spacecraft
 from orbitrt.data.rendering.sensor import Sensor
 from orbitrt.data.rendering.settings import Stage
-from orbitrt.data.rendering.tracer import Light, Tracer
+from orbitrt.data.rendering.tracer import Light, Patch, Tracer
 from orbitrt.errors import OrbitrtError
 
 Shape = Literal["sphere", "debris", "spacecraft"]
 _EYES = ("left", "right")
-_TRIES = 1000
+_TRIES, _BLUR_REACH = 1000, 3
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Rig:
     convergence: float = 0.0
     """The angle between the optical axes. Each camera turns inwards by half of it."""
 
-    @property
+    @cached_property
     def eyes(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each camera, the R and T that take a world point p to R @ p + T."""
         half = Rotation.from_euler("y", self.convergence / 2, degrees=True).as_matrix()
@@ -90,7 +90,7 @@ class Script:
 
 def _random_flight(rng: Generator, stage: Stage, rig: Rig, script: Script) -> Flight:
     """A straight, steady, tumbling pass between two points that both cameras see."""
-    radius, times = script.diameter / 2, script.times
+    radius = script.diameter / 2
     points = (
         rig.camera.ray(rng.uniform(0, rig.camera.extent)) * rng.uniform(*script.depths)
         for _ in range(_TRIES)
@@ -101,13 +101,33 @@ def _random_flight(rng: Generator, stage: Stage, rig: Rig, script: Script) -> Fl
             "the cameras share no view of such a body at these --depths: "
             "give a wider --fov, a shorter --baseline or greater --depths"
         )
+    return tumbling(rng, stage, script, np.linspace(ends[0], ends[1], script.frames))
+
+
+def tumbling(rng: Generator, stage: Stage, script: Script, positions: np.ndarray) -> Flight:
+    """A random body on this path."""
     if script.shape == "spacecraft":
         tracer = random_spacecraft(rng, stage)
     else:
         tracer = Tracer((debris.sphere if script.shape == "sphere" else debris.debris)(rng))
-    spin = Rotation.from_rotvec(np.outer(times, direction(rng) * rng.uniform(0, 1.5)))
-    positions = np.linspace(ends[0], ends[1], len(times))
-    return Flight(tracer, radius, positions, spin.as_matrix() @ attitude(rng))
+    spin = Rotation.from_rotvec(np.outer(script.times, direction(rng) * rng.uniform(0, 1.5)))
+    return Flight(tracer, script.diameter / 2, positions, spin.as_matrix() @ attitude(rng))
+
+
+def _compose(sensor: Sensor, sky: np.ndarray, shown: np.ndarray, patches: list[Patch]) -> None:
+    """Expose only the part of the frame that holds the bodies, which are given farthest first."""
+    boxes = np.array([patch.box for patch in patches])
+    x1, y1 = (boxes[:, :2].min(0).astype(int) - _BLUR_REACH * 2).clip(0)
+    x2, y2 = np.ceil(boxes[:, 2:].max(0)).astype(int) + _BLUR_REACH * 2
+    light = sky[y1:y2, x1:x2].copy()
+    for patch in patches:
+        rows, columns = patch.window
+        window = np.s_[rows.start - y1 : rows.stop - y1, columns.start - x1 : columns.stop - x1]
+        light[window] = patch.over(light[window])
+    # The blur is wrong at the part's own edges, so those keep the sky.
+    top, left = min(y1, _BLUR_REACH), min(x1, _BLUR_REACH)
+    part = shown[y1 + top : y2 - _BLUR_REACH, x1 + left : x2 - _BLUR_REACH]
+    part[:] = sensor.expose(light)[top : top + part.shape[0], left : left + part.shape[1]]
 
 
 def film(
@@ -124,9 +144,12 @@ def film(
         cv2.warpPerspective(sky, warp, sky.shape[1::-1], borderMode=cv2.BORDER_REFLECT)
         for warp in warps
     ]
+    exposed = [sensor.expose(each) for each in skies]
+    # To draw each frame's noise anew would take as long as the rest, so it is cut from one run.
+    normals = rng.standard_normal(2 * sky.size, np.float32)
 
     def view(instant: int, eye: int) -> tuple[np.ndarray, list[np.ndarray | None]]:
-        (turn, shift), light = rig.eyes[eye], skies[eye].copy()
+        (turn, shift), shown = rig.eyes[eye], exposed[eye].copy()
         lights = Light(turn @ sun[0], sun[1]), Light(turn @ fill[0], fill[1])
         poses = [
             Pose(
@@ -137,10 +160,11 @@ def film(
         patches = [
             each.tracer(camera, pose, lights) for each, pose in zip(flights, poses, strict=True)
         ]
-        for index in np.argsort([-np.linalg.norm(pose.position) for pose in poses]):
-            if patch := patches[index]:
-                light[patch.window] = patch.over(light[patch.window])
-        return sensor.capture(light, rng), [patch.box if patch else None for patch in patches]
+        order = np.argsort([-np.linalg.norm(pose.position) for pose in poses])
+        if seen := [patch for index in order if (patch := patches[index])]:
+            _compose(sensor, skies[eye], shown, seen)
+        noise = normals[rng.integers(sky.size) :][: sky.size].reshape(sky.shape)
+        return sensor.read_out(shown, noise, rng), [p.box if p else None for p in patches]
 
     for instant in range(len(flights[0].positions)):
         yield [view(instant, eye) for eye in range(len(_EYES))]

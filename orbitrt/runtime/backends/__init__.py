@@ -3,9 +3,12 @@
 import importlib
 import importlib.util
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
+
+import numpy as np
 
 from orbitrt.errors import OrbitrtError, needs_extra
 from orbitrt.runtime.network import Precision
@@ -68,6 +71,10 @@ class Backend(Protocol):
         return {}
 
     def open(self, plan: bytes, settings: Settings) -> Pipeline: ...
+
+    def open_plain(self, graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
+        """A small ONNX graph that is no detector, from one array to another, on one thread."""
+        raise OrbitrtError(f"{self.name} runs only detectors: give a CPU backend")
 
 
 def require_known(name: str) -> None:

@@ -1,6 +1,7 @@
 """ONNX Runtime on the CPU: the fallback that is always there, and the golden frames' reference."""
 
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,17 @@ class OnnxRuntime(Backend):
 
     def fingerprint(self) -> str:
         return f"ONNX Runtime {ort.__version__}, {platform.machine()} CPU"
+
+    def open_plain(self, graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
+        session = create_session(graph, threads=1)
+
+        def run(array: np.ndarray) -> np.ndarray:
+            try:
+                return session.run(None, {session.get_inputs()[0].name: array})[0]
+            except Exception as error:
+                raise EngineError(one_line(error)) from error
+
+        return run
 
     def open(self, plan: bytes, settings: Settings) -> Pipeline:
         session = create_session(plan, optimise=self._optimise, threads=settings.threads)

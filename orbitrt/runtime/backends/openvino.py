@@ -2,7 +2,11 @@
 
 import io
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from orbitrt.errors import EngineError, one_line
 from orbitrt.runtime.backends import Backend, BuildRequest, Route
@@ -29,6 +33,14 @@ ov = _import_without_telemetry()
 _CONFIG = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 
 
+@contextmanager
+def _as_engine_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise EngineError(one_line(error)) from error
+
+
 class OpenVino(Backend):
     name = "openvino"
 
@@ -43,19 +55,21 @@ class OpenVino(Backend):
 
     def compile(self, graph: bytes, route: Route, request: BuildRequest) -> bytes:
         plan = io.BytesIO()
-        try:
+        with _as_engine_error():
             model = self._core.read_model(graph)
             self._core.compile_model(model, "CPU", _CONFIG).export_model(plan)
-        except RuntimeError as error:
-            raise EngineError(one_line(error)) from error
         return plan.getvalue()
+
+    def open_plain(self, graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
+        config = {**_CONFIG, "INFERENCE_NUM_THREADS": 1}
+        with _as_engine_error():
+            model = self._core.compile_model(self._core.read_model(graph), "CPU", config)
+        return _as_engine_error()(lambda array: model(array)[0])
 
     def open(self, plan: bytes, settings: Settings) -> Pipeline:
         config = {**_CONFIG, "INFERENCE_NUM_THREADS": settings.threads or 0}
-        try:
+        with _as_engine_error():
             model = self._core.import_model(io.BytesIO(plan), "CPU", config)
-        except RuntimeError as error:
-            raise EngineError(one_line(error)) from error
         request = model.create_infer_request()
 
         def run() -> Outputs:

@@ -1,0 +1,1 @@
+"""An arm that meets a tracked object: kinematics, plans, forecasts, and a simulation."""
