@@ -19,10 +19,10 @@ export SOURCE CONFIG PRUNE MODEL DATA IMGSZ OUT PRECISION PEER_WEIGHTS PEER_DATA
 SMALLER ?= $(if $(IMGSZ)$(filter-out default fast,$(MODEL)),,224 160 96)
 RETRAIN = $(strip $(if $(filter-out 0,$(PRUNE)),--prune "$$PRUNE") $(if $(filter-out 0,$(QAT)),--qat))
 
-.PHONY: engine bundle bench bench-tid orin-fit serve campaign flight test lint bench-peer bench-train gpu-check test-aarch64 constraints
+.PHONY: engine bundle bench bench-tid orin-fit serve campaign flight test lint bench-peer bench-all capture bench-capture bench-train gpu-check test-aarch64 constraints
 
 engine: $(VENV)/.has-export
-	@$(BIN)/orbitrt $(if $(RETRAIN),compress $(RETRAIN),export $(addprefix --smaller ,$(SMALLER))) "$${MODEL:-default}" \
+	@$(BIN)/orbitrt $(if $(RETRAIN),compress $(RETRAIN),export) $(addprefix --smaller ,$(SMALLER)) "$${MODEL:-default}" \
 		--precision "$$PRECISION" --out "$$OUT" \
 		$${DATA:+--data "$$DATA"} $${IMGSZ:+--imgsz "$$IMGSZ"} $(ARGS)
 
@@ -56,6 +56,12 @@ lint: $(VENV)/.has-dev
 bench-peer: $(VENV)/.has-export $(PEER_VENV)/.has-peer
 	$(BIN)/orbitrt bench-peer "$$PEER_WEIGHTS" --data "$$PEER_DATA" \
 		--peer-python $(PEER_VENV)/bin/python $(addprefix --imgsz ,$(PEER_IMGSZ)) $(ARGS)
+
+bench-all: $(VENV)/.has-export $(VENV)/.has-render $(PEER_VENV)/.has-peer
+	$(BIN)/orbitrt bench-all "$$PEER_WEIGHTS" --data "$$PEER_DATA" --peer-python $(PEER_VENV)/bin/python $(ARGS)
+
+capture bench-capture: bundle $(VENV)/.has-render
+	@$(BIN)/orbitrt $@ "$$OUT" --out build/$@ $(ARGS)
 
 bench-train: $(VENV)/.has-export $(PEER_VENV)/.has-peer
 	$(BIN)/orbitrt bench-train --data "$$PEER_DATA" --peer-python $(PEER_VENV)/bin/python $(ARGS)

@@ -14,5 +14,5 @@ T = TypeVar("T")
 def read_toml(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.toml.decode(read_text(path), type=kind)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise OrbitrtError(f"{path}: {error}".replace("`$.", "`")) from error

@@ -86,11 +86,12 @@ def _plans(seeds: range) -> list[Finding]:
     return findings
 
 
-def _tracking(seeds: range) -> list[Finding]:
+def time_tracking(seeds: range, objects: int) -> tuple[Timing, float]:
+    """On synthetic boxes of small spheres at 2 to 3 m. Also gives how many got a range."""
     rig, camera, samples, ranged = calibrated_rig(), RIG.camera, [], []
     for seed in seeds:
         rng, scene = np.random.default_rng([seed, 3]), Scene(rig)
-        starts = rng.uniform((-0.3, -0.5, 2), (0.8, 0.5, 3), (_OBJECTS, 3))
+        starts = rng.uniform((-0.3, -0.5, 2), (0.8, 0.5, 3), (objects, 3))
         velocities = rng.normal(0, 0.05, starts.shape)
         for number, now in enumerate(SCRIPT.times[:_TRACKED_FRAMES].tolist()):
             boxes = []
@@ -104,9 +105,13 @@ def _tracking(seeds: range) -> list[Finding]:
             if space is not None and number > 5:  # from then on, all are screened
                 samples.append((time.perf_counter() - start) * 1e3)
                 ranged.append(len(space.positions))
-    timing = Timing(tuple(samples))
+    return Timing(tuple(samples)), float(np.mean(ranged))
+
+
+def _tracking(seeds: range) -> list[Finding]:
+    timing, ranged = time_tracking(seeds, _OBJECTS)
     summary = (
-        f"{_OBJECTS} objects, of which {np.mean(ranged):.0f} get a range, take "
+        f"{_OBJECTS} objects, of which {ranged:.0f} get a range, take "
         f"{timing.p50_ms:.2f} ms a frame at p50 and {timing.p99_ms:.2f} at p99"
     )
     return [Finding("tracking", summary, timing.p50_ms < _TRACKING_MS, {"p50_ms": timing.p50_ms})]

@@ -5,15 +5,18 @@ import logging
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orbitrt.data.dataset import Dataset, shuffled
+from orbitrt.data.samples import Sample
+from orbitrt.data.yolo import write_labels
 from orbitrt.errors import OrbitrtError
 from orbitrt.files import write_file
+from orbitrt.runtime.frames import read_image
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,10 @@ class Contestant:
     """Set for orbitrt's engines."""
 
 
+def peer_environment(folder: Path) -> dict[str, str]:
+    return {**os.environ, **_OFFLINE, "YOLO_CONFIG_DIR": str(folder.absolute())}
+
+
 @contextmanager
 def worker(python: Path, folder: Path) -> Iterator[Ask]:
     """Start `worker.py`, and yield a function that calls its methods."""
@@ -45,7 +52,7 @@ def worker(python: Path, folder: Path) -> Iterator[Ask]:
             stdout=subprocess.PIPE,
             stderr=log_file,
             text=True,
-            env={**os.environ, **_OFFLINE, "YOLO_CONFIG_DIR": str(folder.absolute())},
+            env=peer_environment(folder),
         ) as process,
     ):
 
@@ -57,6 +64,17 @@ def worker(python: Path, folder: Path) -> Iterator[Ask]:
             return json.loads(answer)
 
         yield ask
+
+
+def copy_as_one_class(samples: Sequence[Sample], folder: Path) -> None:
+    """To where Ultralytics may write its cache."""
+    folder.mkdir(parents=True)
+    for index, sample in enumerate(samples):
+        shutil.copyfile(sample.image, folder / f"{index}{sample.image.suffix}")
+        height, width = read_image(sample.image).shape[:2]
+        if (labels := sample.labels_for(height, width, None)) is None:
+            raise OrbitrtError(f"{sample.image}: this benchmark needs labels, and it has none")
+        write_labels(folder / f"{index}.txt", labels, height, width)
 
 
 def export_peer(

@@ -144,6 +144,23 @@ def describe(report: dict[str, Any]) -> str:
     )
 
 
+def prepare(
+    python: Path, weights: Path, data: Path, size: tuple[int, int], out: Path
+) -> tuple[Dataset, list[Contestant], list[Contestant]]:
+    """Ultralytics' formats and then ours, from the same weights. They are kept for the next run."""
+    dataset = load_dataset(data).held_apart()
+    inputs = weights.read_bytes() + "".join(str(s.image.resolve()) for s in dataset.train).encode()
+    folder = out / f"{size[0]}x{size[1]}-{sha256(inputs)[:8]}"
+    peers = export_peer(python, weights, dataset, size, folder)
+    if not (bundle := folder / "bundle").exists():
+        export(peers[1].model, bundle, ExportOptions("int8", data, backend="openvino"))
+    ours = [
+        Contestant(f"orbitrt {precision.upper()}", Path(sys.executable), bundle, precision)
+        for precision in ("fp32", "int8")
+    ]
+    return dataset, peers, ours
+
+
 def compare(
     python: Path,
     weights: Path,
@@ -160,16 +177,8 @@ def compare(
         for variant in [Bundle.open(path).variant()]
         if (variant.network.height, variant.network.width) == size
     ]
-    dataset = load_dataset(data).held_apart()
-    inputs = weights.read_bytes() + "".join(str(s.image.resolve()) for s in dataset.train).encode()
-    folder = out / f"{size[0]}x{size[1]}-{sha256(inputs)[:8]}"
-    peers = export_peer(python, weights, dataset, size, folder)
-    if not (bundle := folder / "bundle").exists():
-        export(peers[1].model, bundle, ExportOptions("int8", data, backend="openvino"))
-    ours = [
-        Contestant(f"orbitrt {precision.upper()}", Path(sys.executable), bundle, precision)
-        for precision in ("fp32", "int8")
-    ]
+    dataset, peers, ours = prepare(python, weights, data, size, out)
+    bundle, folder = ours[0].model, ours[0].model.parent
     race, everyone = Race(dataset, size, folder), [*peers, *ours, *extras]
     class_map = dataset.class_map(Bundle.open(bundle).manifest.names, agnostic=False)
 

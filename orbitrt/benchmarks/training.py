@@ -1,32 +1,16 @@
 """`make bench-train`: images a second, training YOLOv8n with Ultralytics and with orbitrt."""
 
 import json
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from orbitrt.benchmarks.contestants import worker
+from orbitrt.benchmarks.contestants import copy_as_one_class, worker
 from orbitrt.data.dataset import load_dataset, shuffled
-from orbitrt.data.samples import Sample
-from orbitrt.data.yolo import write_labels
-from orbitrt.errors import OrbitrtError
 from orbitrt.progress import track
-from orbitrt.runtime.frames import read_image
 
 _IMAGES, _EPOCHS, _BATCH = 96, 3, 16
-
-
-def _copy(samples: list[Sample], folder: Path) -> None:
-    """As one class, and where Ultralytics may write its cache."""
-    folder.mkdir(parents=True)
-    for index, sample in enumerate(samples):
-        shutil.copyfile(sample.image, folder / f"{index}{sample.image.suffix}")
-        height, width = read_image(sample.image).shape[:2]
-        if (labels := sample.labels_for(height, width, None)) is None:
-            raise OrbitrtError(f"{sample.image}: training needs labels, and it has none")
-        write_labels(folder / f"{index}.txt", labels, height, width)
 
 
 def compare(python: Path, data: Path, side: int, rounds: int, out: Path) -> dict[str, float]:
@@ -37,8 +21,8 @@ def compare(python: Path, data: Path, side: int, rounds: int, out: Path) -> dict
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute()) as scratch:
         config = Path(scratch, "data.yaml")
-        _copy(shuffled(dataset.train)[:_IMAGES], config.with_name("train"))
-        _copy(list(dataset.val[:2]), config.with_name("val"))
+        copy_as_one_class(shuffled(dataset.train)[:_IMAGES], config.with_name("train"))
+        copy_as_one_class(dataset.val[:2], config.with_name("val"))
         splits = {split: str(config.with_name(split)) for split in ("train", "val")}
         config.write_text(json.dumps({**splits, "names": ["object"]}))
         for number, name in track([*enumerate([*pythons] * rounds)], "training"):

@@ -58,6 +58,7 @@ app.command()(orin.fit_orin)
 app.command()(campaign.campaign)
 app.command()(capture.bench_capture)
 app.command()(bench_peer.bench_peer)
+app.command()(bench_peer.bench_all)
 app.command()(bench_train.bench_train)
 
 

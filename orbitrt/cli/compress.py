@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from orbitrt.cli import options
+from orbitrt.cli.exporting import export_options
 from orbitrt.errors import OrbitrtError, needs_extra
 from orbitrt.shipped import MODELS
 
@@ -44,6 +45,7 @@ def compress(
     seed: Annotated[int, Option(min=0)] = 0,
     precision: options.Precision = "int8",
     imgsz: options.InputSize = None,
+    smaller: options.Smaller = None,
     max_drop: options.MaxDrop = 1.0,
     max_recall_drop: options.MaxRecallDrop = 2.0,
     conf: options.Conf = 0.25,
@@ -57,16 +59,12 @@ def compress(
     layout: options.Layout = None,
 ) -> None:
     """Prune and retrain a model to a measured speed, and export it through the gate."""
-    size = options.parse_size(imgsz) if imgsz else None
-    options.require_model(model)
+    chosen = export_options(locals())
     with needs_extra("export"):
-        from orbitrt.calibration.gate import Limits
         from orbitrt.compress.course import Request
         from orbitrt.compress.pipeline import deliver, open_search
         from orbitrt.export import shipped
-        from orbitrt.export.pipeline import ExportOptions
         from orbitrt.hardware.orin import Fit
-        from orbitrt.runtime.camera import Camera
 
     request = Request(
         speedup=speedup,
@@ -90,16 +88,6 @@ def compress(
             "the scenes that ship are too few to retrain on: give --data, "
             "such as a folder from `orbitrt render --imgsz 320 --count 5000`"
         )
-    chosen = ExportOptions(
-        precision=precision,
-        size=size,
-        camera=Camera.from_options(bit_depth, black_level, gamma, pixel_format),
-        limits=Limits(max_drop, max_recall_drop, conf),
-        agnostic=agnostic,
-        backend=backend,
-        names=options.parse_list(names or "") or None,
-        layout=layout,
-    )
     out = out or Path("build", precision)
     with shipped.resolve(model, data) as (file, data):
         chosen = replace(chosen, data=data)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from orbitrt.cli import options
-from orbitrt.errors import needs_extra
+from orbitrt.cli.exporting import export_options
 
 log = logging.getLogger(__name__)
 
@@ -17,10 +17,7 @@ def export(
     precision: options.Precision = "int8",
     data: options.Data = None,
     imgsz: options.InputSize = None,
-    smaller: Annotated[
-        list[str] | None,
-        Option(metavar="HxW", help="Add a faster variant, for the service's governor. Repeatable."),
-    ] = None,
+    smaller: options.Smaller = None,
     max_drop: options.MaxDrop = 1.0,
     max_recall_drop: options.MaxRecallDrop = 2.0,
     conf: options.Conf = 0.25,
@@ -37,26 +34,9 @@ def export(
     layout: options.Layout = None,
 ) -> None:
     """Turn a model into a checked bundle, and build its engine."""
-    size = options.parse_size(imgsz) if imgsz else None
-    smaller_sizes = tuple(options.parse_size(each, "--smaller") for each in smaller or ())
-    options.require_model(model)
-    with needs_extra("export"):
-        from orbitrt.calibration.gate import Limits
-        from orbitrt.export import pipeline, shipped
-        from orbitrt.runtime.camera import Camera
+    chosen = export_options(locals())
+    from orbitrt.export import pipeline, shipped
 
-    chosen = pipeline.ExportOptions(
-        precision=precision,
-        size=size,
-        smaller=smaller_sizes,
-        camera=Camera.from_options(bit_depth, black_level, gamma, pixel_format),
-        limits=Limits(max_drop, max_recall_drop, conf),
-        agnostic=agnostic,
-        calibration=calibration,
-        backend=backend,
-        names=options.parse_list(names or "") or None,
-        layout=layout,
-    )
     with shipped.resolve(model, data) as (file, data):
         bundle = pipeline.export(file, out or Path("build", precision), replace(chosen, data=data))
     log.info("wrote %s: try `orbitrt detect %s IMAGE`", bundle.folder, bundle.folder)

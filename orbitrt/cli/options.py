@@ -18,6 +18,10 @@ Model = Annotated[
 Out = Annotated[Path | None, Option(help="The bundle's folder. [default: build/PRECISION]")]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], Option(case_sensitive=False)]
 InputSize = Annotated[str | None, Option(metavar="HxW", help="An input that fits the camera.")]
+Smaller = Annotated[
+    list[str] | None,
+    Option(metavar="HxW", help="Add a faster variant, for the service's governor. Repeatable."),
+]
 MaxDrop = Annotated[float, Option(help="Points of mAP50-95 that may be lost.")]
 MaxRecallDrop = Annotated[float, Option(help="Points of recall that may be lost.")]
 Names = Annotated[str | None, Option(help="Class names with commas, if the file has none.")]

@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 def train(
     data: Annotated[Path, Option(help="A labelled dataset.")],
     out: Annotated[Path, Option(help="The run's folder. The same command resumes it.")],
-    model: Annotated[str, Option(help="grbi, yolov8n, cs-yolov5, or a checkpoint.")] = "grbi",
+    model: Annotated[
+        str,
+        Option(help="grbi, yolov8n, cs-yolov5; or fine-tune default, fast or a checkpoint."),
+    ] = "grbi",
     imgsz: Annotated[str, Option(metavar="HxW")] = "640",
     epochs: Annotated[int, Option(min=1)] = 100,
     batch: Annotated[int, Option(min=2, help="Over all processes together.")] = 16,

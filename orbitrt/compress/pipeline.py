@@ -42,7 +42,7 @@ def _steps_folder(
         for s in dataset.train
     ]
     models = [sha256(p.read_bytes()) for p in (model, Path(request.student or "")) if p.is_file()]
-    identity = [models, samples, replace(options, data=None, limits=limits), request]
+    identity = [models, samples, replace(options, data=None, smaller=(), limits=limits), request]
     out = out.resolve()
     return out.with_name(f"{out.name}-steps") / sha256(msgspec.json.encode(identity))[:8]
 

@@ -46,7 +46,7 @@ def _image_folder(path: Path, first_image: str) -> Path:
 def read_annotations(path: Path) -> Source:
     try:
         content = msgspec.json.decode(read_text(path), type=_File, strict=False)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise OrbitrtError(f"{path}: not a COCO detection file: {error}") from error
     if not content.images:
         raise OrbitrtError(f"{path}: it lists no images")

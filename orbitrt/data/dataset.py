@@ -94,7 +94,8 @@ def _only(folder: Path, files: Sequence[Path]) -> Path:
 
 
 def _read_coco_folder(folder: Path, files: Sequence[Path]) -> Source:
-    splits = _by_split(folder, [f for f in files if f.name.startswith("instances")] or files)
+    detections = [file for file in files if file.name.lower().startswith("instances")]
+    splits = _by_split(folder, detections or files)
     if not {"train", "val"} <= splits.keys():
         return coco.read_annotations(_only(folder, files))
     train, val = (coco.read_annotations(_only(folder, splits[name])) for name in ("train", "val"))

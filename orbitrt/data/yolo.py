@@ -107,10 +107,12 @@ def _locate(entry: str, root: str, config: Path) -> Path:
     raise OrbitrtError(f"{config}: cannot find {entry!r}: tried {places}")
 
 
-def _list_images(entries: Any, root: str, config: Path) -> list[Path]:
+def _list_images(entries: Any, root: Any, config: Path) -> list[Path]:
     images = []
     for entry in entries if isinstance(entries, list) else [entries]:
-        path = _locate(str(entry), root, config)
+        if not isinstance(entry, str) or not isinstance(root, str):
+            raise OrbitrtError(f"{config}: `path`, `train` and `val` must be paths")
+        path = _locate(entry, root, config)
         if path.is_dir():
             images += list_files(path, IMAGE_SUFFIXES)
         else:
@@ -140,7 +142,7 @@ def read_config(config: Path) -> Source:
     try:
         # BaseLoader keeps every value as text, so that a class called "no" or "007" survives.
         parsed = yaml.load(read_text(config).expandtabs(2), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise OrbitrtError(f"{config}: not valid YAML: {one_line(error)}") from error
     items = parsed.items() if isinstance(parsed, dict) else ()
     settings = {key.lower(): value for key, value in items if value not in ("", "null", "~")}
@@ -150,7 +152,7 @@ def read_config(config: Path) -> Source:
         entries = next((settings[key] for key in keys if key in settings), None)
         if entries is None:
             return []
-        images = _list_images(entries, str(settings.get("path", "")), config)
+        images = _list_images(entries, settings.get("path", ""), config)
         return read_samples(images, len(names) if names else None)
 
     train, val = split("train"), split("val", "valid", "validation")

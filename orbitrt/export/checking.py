@@ -58,6 +58,17 @@ def pass_gate(
     return engine.record.accuracy
 
 
+def score_smaller(
+    slot: EngineSlot, engine: Engine, gate: Gate, results: Sequence[Result]
+) -> dict[str, Any]:
+    """A smaller input trades accuracy away on purpose, so it is measured and not refused."""
+    verdict = gate.judge(results)
+    check = verdict.checks[0]
+    log.info("%s, not gated: %s %.2f", slot.variant.name, check.name, check.engine)
+    engine.record.accuracy = {"measured_on": engine.record.built_for, **verdict.record}
+    return engine.record.accuracy
+
+
 def build_through_gate(slot: EngineSlot, data: Path, limits: Limits, *, agnostic: bool) -> Engine:
     """Build an existing bundle's engine, and gate it against FP32 run on this machine's CPU."""
     bundle, dataset = slot.bundle, load_dataset(data).held_apart()
@@ -68,5 +79,6 @@ def build_through_gate(slot: EngineSlot, data: Path, limits: Limits, *, agnostic
     gate = Gate(reference.run(fp32.backend, fp32.build().plan, dataset.val), limits)
     gate.require_working_reference()
     engine = build_engine(slot)
-    pass_gate(slot, engine, gate, scorer.run(slot.backend, engine.plan, dataset.val))
+    judge = pass_gate if slot.variant.network == fp32.variant.network else score_smaller
+    judge(slot, engine, gate, scorer.run(slot.backend, engine.plan, dataset.val))
     return engine

@@ -1,7 +1,7 @@
 """The steps of an export: read, quantize, write the graphs, build, gate."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import get_args
@@ -11,10 +11,9 @@ from orbitrt.calibration.gate import Gate, Limits
 from orbitrt.calibration.qdq import Plan
 from orbitrt.calibration.statistics import METHODS
 from orbitrt.data.dataset import Dataset, load_dataset
-from orbitrt.data.scoring import Result
 from orbitrt.errors import OrbitrtError
 from orbitrt.export.building import build_engine
-from orbitrt.export.checking import Scorer, pass_gate
+from orbitrt.export.checking import Scorer, pass_gate, score_smaller
 from orbitrt.export.layouts import Layout
 from orbitrt.export.master import Master, load_master
 from orbitrt.export.quantizing import Trials, carried, quantize, record_of
@@ -93,14 +92,6 @@ def _smaller_masters(model: Path, options: ExportOptions, master: Master) -> lis
     return [load_master(model, size, options.names, options.layout) for size in sizes]
 
 
-def _record_smaller(slot: EngineSlot, gate: Gate, results: Sequence[Result]) -> None:
-    """A smaller input trades accuracy away on purpose, so it is measured and not refused."""
-    verdict = gate.judge(results)
-    slot.variant.accuracy = {"measured_on": slot.backend.fingerprint(), **verdict.record}
-    check = verdict.checks[0]
-    log.info("%s, not gated: %s %.2f", slot.variant.name, check.name, check.engine)
-
-
 def export(
     model: Path,
     out: Path,
@@ -174,7 +165,7 @@ def export(
                 if variant.network == master.network:
                     variant.accuracy = pass_gate(slot, engine, gate, results, quiet=not is_default)
                 else:
-                    _record_smaller(slot, gate, results)
+                    variant.accuracy = score_smaller(slot, engine, gate, results)
             if is_default:
                 slot.store(engine)
         Bundle.write(staging, manifest, {})  # again, now with the accuracy records

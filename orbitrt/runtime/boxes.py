@@ -5,6 +5,9 @@ import numpy as np
 
 from orbitrt.runtime.detections import Detections, Thresholds
 
+# OpenCV's NMS compares each box with all that it has kept, which is quicker below these.
+_CROWD, _CROWD_SHARE = 200, 1 / 16
+
 
 def area(xyxy: np.ndarray) -> np.ndarray:
     return np.maximum(xyxy[..., 2] - xyxy[..., 0], 0) * np.maximum(xyxy[..., 3] - xyxy[..., 1], 0)
@@ -37,6 +40,39 @@ def to_xywh(xyxy: np.ndarray) -> np.ndarray:
     return xywh
 
 
+def spans_of(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each i with each j from `starts[i]` up to `stops[i]`."""
+    counts = stops - starts
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) + np.repeat(stops - counts.cumsum(), counts)
+
+
+def _survivors_in_a_crowd(xywh: np.ndarray, limit: float) -> np.ndarray | None:
+    """Greedy NMS that compares only neighbours. None if most boxes are that."""
+    order = np.argsort(xywh[:, 0])
+    x, y, width, height = xywh[order].T.copy()
+    # A box overlaps another by more than the limit only if it starts this near to it.
+    starts = np.arange(1, len(x) + 1)
+    stops = np.searchsorted(x, x + (1 - limit) * width, "right").clip(starts)
+    if (stops - starts).sum() > len(x) ** 2 * _CROWD_SHARE:
+        return None
+    left, right = spans_of(starts, stops)
+    below = y[right] - np.repeat(y, stops - starts)
+    is_near = np.abs(below) * limit <= np.repeat((1 - limit) * height, stops - starts)
+    pairs = order[left[is_near]], order[right[is_near]]
+    xyxy = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+    are_rivals = iou(xyxy[pairs[0]], xyxy[pairs[1]]) > limit
+    better, worse = np.minimum(*pairs)[are_rivals], np.maximum(*pairs)[are_rivals]
+    is_kept = np.ones(len(x), bool)
+    while len(better):  # a box with no better rival left is kept, and its own rivals go
+        is_sure = np.ones(len(x), bool)
+        is_sure[worse] = False
+        is_kept[worse[is_sure[better]]] = False
+        is_open = is_kept[better] & is_kept[worse]
+        better, worse = better[is_open], worse[is_open]
+    return np.flatnonzero(is_kept)
+
+
 def suppress(candidates: Detections, thresholds: Thresholds) -> Detections:
     """Class-aware NMS over candidates that are sorted best first."""
     count = len(candidates)
@@ -46,6 +82,7 @@ def suppress(candidates: Detections, thresholds: Thresholds) -> Detections:
     if candidates.classes.any():
         # Moves the classes apart. In float64, since FP16 offsets overflow and FP32 ones round.
         xywh[:, 0] += candidates.classes * (float(np.ptp(candidates.xyxy)) + 1)
+    if count >= _CROWD and (kept := _survivors_in_a_crowd(xywh, thresholds.iou)) is not None:
+        return candidates[kept]
     ranks = np.arange(count, 0, -1, dtype=np.float32)
-    kept = cv2.dnn.NMSBoxes(xywh, ranks, 0.0, thresholds.iou)  # type: ignore[arg-type]
-    return candidates[np.asarray(kept)]
+    return candidates[np.asarray(cv2.dnn.NMSBoxes(xywh, ranks, 0.0, thresholds.iou))]  # type: ignore[arg-type]

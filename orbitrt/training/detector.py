@@ -20,6 +20,7 @@ from orbitrt.runtime.bundle import to_json
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.detections import Thresholds
 from orbitrt.runtime.pipeline import CpuPipeline, Outputs, Settings
+from orbitrt.shipped import MODELS
 from orbitrt.training.examples import Epoch, Examples, Mosaic
 from orbitrt.training.loop import Regimen, Team, Trainer, describe, join_team
 from orbitrt.training.loss import DetectionLoss
@@ -65,13 +66,13 @@ def starting_point(recipe: Recipe, names: tuple[str, ...]) -> DetectionNetwork:
         Architecture(architecture.family, architecture.parts | set(recipe.without))  # known names?
         architecture = Architecture(architecture.family, architecture.parts - set(recipe.without))
         return DetectionNetwork(architecture, len(names), 1 if recipe.mono else 3)
-    if not Path(recipe.model).is_file():
+    if not (path := MODELS.get(recipe.model, Path(recipe.model))).is_file():
         raise OrbitrtError(
-            f"--model {recipe.model}: give {', '.join(ARCHITECTURES)} or a checkpoint"
+            f"--model {recipe.model}: give {', '.join([*ARCHITECTURES, *MODELS])} or a checkpoint"
         )
     if recipe.without or recipe.mono:
         raise OrbitrtError("a checkpoint fixes the architecture: leave out --without and --mono")
-    return Checkpoint.load(Path(recipe.model)).for_classes(names)
+    return Checkpoint.load(path).for_classes(names)
 
 
 def _plan_epoch(recipe: Recipe, number: int, mosaic: Mosaic) -> Epoch:

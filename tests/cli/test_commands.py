@@ -145,3 +145,10 @@ def test_doctor_and_a_cpu_selftest(bundle, tmp_path):
         run("selftest", bundle, "--backend", "openvino", "--out", tmp_path / "r.json").status == 0
     )
     assert len(json.loads((tmp_path / "r.json").read_text())["checks"]) == 6
+
+
+def test_build_scores_a_smaller_variant_without_refusing_it(laddered, data, tmp_path, monkeypatch):
+    copy = shutil.copytree(laddered.folder, tmp_path / "bundle")
+    monkeypatch.setattr("orbitrt.calibration.gate.Check.used", 2)
+    finished = run("build", copy, "--variant", "int8-64x64", "--data", data)
+    assert finished.status == 0 and "not gated" in finished.stderr

@@ -122,6 +122,8 @@ def test_a_ring_that_is_unregistered_can_be_freed(gpu, detector, frames):
     detector.unregister(ring)
     ring.close()
     assert gpu.calls["cuMemHostUnregister"] == 1 and len(detector.time_stages(frames[0])) == 2
+    detector.register(mmap.mmap(-1, 1 << 20, prot=mmap.PROT_READ))
+    assert gpu.calls["cuMemHostRegister"] == (0 if gpu.integrated else 1)
 
 
 def test_a_device_array_goes_in_with_no_copy_after_its_stream(gpu, detector, frames):

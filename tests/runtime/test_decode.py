@@ -9,10 +9,10 @@ from orbitrt.runtime.detections import MAX_CANDIDATES, Detections, Thresholds
 from orbitrt.runtime.network import Network
 
 
-@given(st.integers(0, 2**32 - 1), st.integers(0, 60), st.floats(0.05, 0.95))
+@given(st.integers(0, 2**32 - 1), st.integers(0, 60) | st.integers(200, 300), st.floats(0, 1))
 def test_nms_is_the_greedy_algorithm(seed, count, limit):
     rng = np.random.default_rng(seed)
-    corner = rng.uniform(-40, 40, (count, 2))
+    corner = rng.uniform(-40, 40, (count, 2)) * (1 + count // 200, 1 / (1 + count // 50))
     xyxy = np.hstack([corner, corner + rng.uniform(5, 50, (count, 2))]).astype(np.float32)
     found = Detections(xyxy, np.linspace(1, 0, count), rng.integers(0, 3, count))
     kept = []

@@ -203,6 +203,7 @@ class Gpu:
 
     def cuDeviceGetAttribute(self, attribute, device):
         known = {"MAJOR": 8, "MINOR": 7, "INTEGRATED": int(self.integrated), "COUNT": 8}
+        known["SUPPORTED"] = int(not self.integrated)  # of pinning read-only memory
         return known[attribute.name.rpartition("_")[2]]
 
     def cuDevicePrimaryCtxRetain(self, device):

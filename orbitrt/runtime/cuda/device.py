@@ -47,6 +47,7 @@ class Device:
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self.architecture = f"sm_{major}{minor}"
         self.integrated = bool(attribute("INTEGRATED"))
+        self.pins_read_only = bool(attribute("READ_ONLY_HOST_REGISTER_SUPPORTED"))
         name = call(driver.cuDeviceGetName, 128, handle).split(b"\0")[0].decode()
         self.description = f"{name} ({self.architecture}, {attribute('MULTIPROCESSOR_COUNT')} SMs)"
         # Never released: the context would be torn down and rebuilt between two engines.

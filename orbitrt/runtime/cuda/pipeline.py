@@ -126,7 +126,8 @@ class CudaPipeline:
 
     def register(self, memory: np.ndarray) -> None:
         start, end = address_of(memory), address_of(memory) + memory.nbytes
-        if not any(low <= start and end <= high for low, high, _ in self._pinned):
+        can_pin = memory.flags.writeable or self._device.pins_read_only  # or frames are copied
+        if can_pin and not any(low <= start and end <= high for low, high, _ in self._pinned):
             pin = self._pins[start, end] = self._resources.enter_context(Resources())
             with self._device:
                 self._pinned.append((start, end, pin.pin(memory)))

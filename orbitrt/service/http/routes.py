@@ -190,9 +190,8 @@ class Routes:
         """200 while an engine answers, and 503 while none does."""
         state = self._status().state
         is_ready = state in ("ok", "degraded")
-        return _json(
-            {"name": self._name, "ready": is_ready, "state": state}, 200 if is_ready else 503
-        )
+        answer = {"name": self._name, "live": True, "ready": is_ready, "state": state}
+        return _json(answer, 200 if is_ready else 503)
 
     def _status(self) -> Status:
         is_stopping = self._uploads.is_closed

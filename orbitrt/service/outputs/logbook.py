@@ -19,6 +19,15 @@ _FILES, _FLUSH_SECONDS = 16, 0.5
 _MOST_WAITING_BYTES = 8 << 20
 
 
+class _Numbering(msgspec.Struct):
+    """The keys by which results are withdrawn."""
+
+    run: str = ""
+    id: int = 0
+    first: int = 0
+    last: int = 0
+
+
 class Logbook:
     def __init__(self, folder: Path, most_bytes: int, telemetry: Telemetry) -> None:
         self._folder, self._most_bytes, self._telemetry = folder, most_bytes, telemetry
@@ -111,7 +120,8 @@ def read_log(path: Path) -> Iterator[dict[str, Any]]:
             for number, line in enumerate(lines, 1):
                 try:
                     record = msgspec.json.decode(line, type=dict[str, Any])
-                except (msgspec.DecodeError, UnicodeDecodeError):
+                    msgspec.convert(record, _Numbering)
+                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                     record = {"event": "damaged", "detail": f"{file.name}, line {number}"}
                 if record.get("format", LOG_FORMAT) != LOG_FORMAT:
                     raise OrbitrtError(f"{file}: it is from a newer orbitrt: upgrade")
