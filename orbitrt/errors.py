@@ -47,7 +47,8 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise OrbitrtError(
-            f"{error.name} is not installed: run `pip install '.[{extra}]'` in the orbitrt checkout"
+            f"{error.name} is not installed: run `pip install '.[{extra}]'` in the orbitrt "
+            f"checkout, or put [{extra}] after the name of its wheel"
         ) from error
     except ImportError as error:
         raise OrbitrtError(f"{error.name} cannot be loaded: {one_line(error)}") from error

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orbitrt.tracking.calibration import Eye, StereoRig
-from orbitrt.tracking.matching import match
+from orbitrt.tracking.matching import match, near_pairs
 
 # A box's centre is this uncertain: in pixels, and as a share of the box's side.
 DETECTED_NOISE, REFINED_NOISE = (0.5, 0.03), (0.25, 0.001)
@@ -71,25 +71,28 @@ class Stereo:
         sideways /= np.linalg.norm(sideways)
         self._axes = np.array([along, np.cross(sideways, along), sideways])
 
-    def _costs(
+    def _match(
         self, left: _Rays, right: _Rays, expected: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        variance = left.noise[:, None] ** 2 + right.noise**2
-        apart = (left.plane[:, None] - right.plane) * left.reach[:, None]
+        """The pairs that have a range."""
+        widest = np.sqrt(_GATE) * np.hypot(left.noise, right.noise.max()) / left.reach
+        rows, columns = near_pairs(left.plane, widest, right.plane)
+        variance = left.noise[rows] ** 2 + right.noise[columns] ** 2
+        apart = (left.plane[rows] - right.plane[columns]) * left.reach[rows]
         # By the law of sines, one object has the same sine over reach in both cameras.
-        growth = np.log(left.sines / left.reach)[:, None] - np.log(right.sines / right.reach)
+        growth = np.log(left.sines / left.reach)[rows] - np.log(right.sines / right.reach)[columns]
         surprise = apart * apart / variance + growth * growth / _SIZE_NOISE**2
-        parallax = right.bearing - left.bearing[:, None]
+        parallax = right.bearing[columns] - left.bearing[rows]
         is_ranged = parallax * np.abs(parallax) > _LEAST_PARALLAX**2 * variance
         fits = (surprise < _GATE) & (is_ranged | (parallax * parallax < _GATE * variance))
         if expected is not None:
             to_it = (expected - self._rig.right.centre) @ self._axes.T
-            bearing = np.arctan2(np.hypot(to_it[:, 1], to_it[:, 2]), to_it[:, 0])[:, None]
-            change = (right.bearing - bearing) / (
-                _RANGE_NOISE * (bearing - left.bearing[:, None]) + 1e-9
-            )
+            usual = (np.arctan2(np.hypot(*to_it.T[1:]), to_it[:, 0]) - left.bearing)[rows]
+            change = (parallax - usual) / (_RANGE_NOISE * usual + 1e-9)
             surprise += np.fmin(change * change, _MOST_FOR_MEMORY)
-        return np.where(fits, surprise, np.inf), is_ranged
+        chosen = match(rows, columns, (_GATE + _MOST_FOR_MEMORY - surprise) * fits)
+        chosen = chosen[is_ranged[chosen]]
+        return rows[chosen], columns[chosen]
 
     def locate(
         self,
@@ -110,9 +113,7 @@ class Stereo:
             _Rays(e, xyxy, self._axes, size, self._noise)
             for e, xyxy in zip(eyes, (left_xyxy, right_xyxy), strict=True)
         )
-        costs, is_ranged = self._costs(left, right, expected)
-        rows, columns = match(costs, _GATE + _MOST_FOR_MEMORY)
-        rows, columns = rows[is_ranged[rows, columns]], columns[is_ranged[rows, columns]]
+        rows, columns = self._match(left, right, expected)
         scale = self._baseline / np.sin(right.bearing[columns] - left.bearing[rows])
         ranges = scale * right.reach[columns], scale * left.reach[rows]
         # The point nearest to both rays, each weighted by how well it is known at that range.

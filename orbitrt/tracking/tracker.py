@@ -4,7 +4,7 @@ import numpy as np
 
 from orbitrt.errors import OrbitrtError
 from orbitrt.tracking.kalman import Filters
-from orbitrt.tracking.matching import match
+from orbitrt.tracking.matching import match, near_pairs
 
 # Each is in pixels, and then in sides of the box: a near object moves more pixels than a far one.
 _NOISE, _WANDER, _FIRST_SPEED = (1.0, 0.05), (20.0, 2.0), (200.0, 6.0)
@@ -55,15 +55,18 @@ class Tracker:
             self._filters.keep(is_alive)
         self._filters.advance(seconds, _scaled(_WANDER, self._tracks["side"]))
 
-    def _costs(self, centres: np.ndarray, sides: np.ndarray) -> np.ndarray:
-        """Twice the negative log-likelihood, so that a sure track wins a box from a vague one."""
+    def _match(self, centres: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By the log-likelihood, so that a sure track wins a box from a vague one."""
         filters, own_sides = self._filters, self._tracks["side"]
-        variances = (filters.covariances[:, 0, 0] + _scaled(_NOISE, own_sides) ** 2)[:, None]
-        across, down = (filters.positions[:, axis, None] - centres[:, axis] for axis in (0, 1))
-        growth = np.log(own_sides)[:, None] - np.log(sides)
-        surprise = (across * across + down * down) / variances + growth * growth / _SIZE_NOISE**2
-        vagueness = np.minimum(2 * np.log(variances), _NO_MATCH - _GATE)
-        return np.where(surprise < _GATE, surprise + vagueness, _NO_MATCH)
+        variances = filters.covariances[:, 0, 0] + _scaled(_NOISE, own_sides) ** 2
+        (x, y), (box_x, box_y) = filters.positions.T, centres.T
+        rows, boxes = near_pairs(x, np.sqrt(_GATE * variances), box_x)
+        across, down = x[rows] - box_x[boxes], y[rows] - box_y[boxes]
+        growth = (np.log(own_sides)[rows] - np.log(sides)[boxes]) / _SIZE_NOISE
+        surprise = (across * across + down * down) / variances[rows] + growth * growth
+        sureness = np.maximum(_NO_MATCH - 2 * np.log(variances), _GATE)
+        chosen = match(rows, boxes, (sureness[rows] - surprise) * (surprise < _GATE))
+        return rows[chosen], boxes[chosen]
 
     def update(self, xyxy: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray]:
         """Each box's id, from 1, and its velocity in pixels a second. `time` is in seconds."""
@@ -72,7 +75,7 @@ class Tracker:
         centres = (xyxy[:, :2] + xyxy[:, 2:]) / 2
         sides = np.maximum(np.maximum(xyxy[:, 2] - xyxy[:, 0], xyxy[:, 3] - xyxy[:, 1]), 1)
         noise = _scaled(_NOISE, sides)[:, None, None] ** 2 * np.eye(2)
-        rows, boxes = match(self._costs(centres, sides), _NO_MATCH)
+        rows, boxes = self._match(centres, sides)
         filters.correct(rows, centres[boxes], noise[boxes])
         owners = np.full(len(xyxy), -1)
         owners[boxes] = rows

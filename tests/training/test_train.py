@@ -85,7 +85,7 @@ def test_two_processes_under_torchrun(few, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": "yolov99"}, "give yolov8n, grbi, cs-yolov5 or a checkpoint"),
+        ({"model": "yolov99"}, "cs-yolov5, default, fast or a checkpoint"),
         ({"without": ("rebb",)}, "no part rebb"),
         ({"size": (100, 100)}, "multiples of its stride"),
         ({"rate": 1e30}, "lower --lr"),

@@ -29,7 +29,7 @@ PARTS: dict[str, Callable[[Material], Iterator[Row]]] = {
 def survey(python: Path, weights: Path, data: Path, parts: Sequence[str], out: Path) -> list[Row]:
     """Each part's rows are written as it ends."""
     require_parts(parts, PARTS)
-    out, rows = out.absolute(), []
+    out, rows = out.absolute(), list[Row]()
     dataset, peers, ours = prepare(python.absolute(), weights, data, (INPUT_SIDE,) * 2, out)
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         copy = shutil.copytree(ours[-1].model, Path(scratch, "bundle"))
