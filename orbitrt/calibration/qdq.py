@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -13,6 +14,13 @@ LEVELS = 127
 # An x86 CPU without VNNI adds two products in 16 bits, which 2 * 255 * 64 just fits.
 WEIGHT_LEVELS = 64
 SMALLEST_SCALE = 1e-7  # still positive in FP16
+# Stars on a dark sky make long tails, and which cut suits them differs from model to model.
+HISTOGRAM_METHODS: dict[str, dict[str, Any]] = {
+    "percentile-99.999": {"method": "percentile", "percentile": 99.999},
+    "percentile-99.99": {"method": "percentile", "percentile": 99.99},
+    "entropy": {"method": "entropy", "stride": 32},
+}
+METHODS = (*HISTOGRAM_METHODS, "max")
 
 
 @dataclass(frozen=True, eq=False)

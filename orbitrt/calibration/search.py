@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from orbitrt.runtime.boxes import iou
 
 log = logging.getLogger(__name__)
 
-Run = Callable[[Plan | None, Sequence[Sample]], list[Result]]
-"""Builds a plan's engine, or FP32's for None, and runs it over the samples."""
+Run = Callable[[Sequence[Plan | None], Sequence[Sample]], Iterator[list[Result]]]
+"""Builds each plan's engine, or FP32's for None, and runs it over the samples."""
+Distances = Callable[[Sequence[Plan], int], Iterator[float]]
 
 _IMAGES_TO_COMPARE, _IMAGES_TO_RANK = 128, 48
 _GROUPS_TO_TIGHTEN, _TIGHTER = 4, (0.7, 0.5)
@@ -46,27 +48,29 @@ def disagreement(reference: Sequence[Result], results: Sequence[Result]) -> floa
     return total / max(weight, 1e-9)
 
 
-def _candidates(plans: Sequence[Plan], distance: Callable[[Plan, int], float]) -> Iterator[Plan]:
+def _candidates(plans: Sequence[Plan], distances: Distances) -> Iterator[Plan]:
     """Ever more careful plans. Each step's work is done only if the step before was not enough."""
 
-    def closest(rivals: Sequence[Plan]) -> Plan:
-        return min(rivals, key=lambda rival: distance(rival, _IMAGES_TO_COMPARE))
+    def closest(rivals: Sequence[Plan], *known: tuple[float, Plan]) -> tuple[float, Plan]:
+        tried = zip(distances(rivals, _IMAGES_TO_COMPARE), rivals, strict=True)
+        return min([*known, *tried], key=itemgetter(0))
 
     def rank(plan: Plan) -> list[ScaleGroup]:
         """Most sensitive first."""
-        without = {
-            group: distance(plan.without([group]), _IMAGES_TO_RANK)
-            for group in track(plan.ranges, "finding the sensitive layers")
-        }
+        each = distances([plan.without([group]) for group in plan.ranges], _IMAGES_TO_RANK)
+        each = track(each, "finding the sensitive layers", len(plan.ranges))
+        without = dict(zip(plan.ranges, each, strict=True))
         return sorted(without, key=without.__getitem__)
 
-    yield (plan := closest(plans))
+    distance, plan = closest(plans)
+    yield plan
 
     ranked = rank(plan)
     # A sensitive group usually holds faint detail under a few bright stars: clip those harder.
     for group in track([group for group in ranked if group.tensors][:_GROUPS_TO_TIGHTEN], "tuning"):
-        tops = [plan.ranges[group] * factor for factor in (1, *_TIGHTER)]
-        plan = closest([replace(plan, ranges={**plan.ranges, group: top}) for top in tops])
+        tops = [plan.ranges[group] * factor for factor in _TIGHTER]
+        tighter = [replace(plan, ranges={**plan.ranges, group: top}) for top in tops]
+        distance, plan = closest(tighter, (distance, plan))
     plan, count = replace(plan, method=f"{plan.method}, tuned"), 0
     while count < len(ranked):
         yield plan.without(ranked[:count])
@@ -79,12 +83,16 @@ def search(
     plans: Sequence[Plan], run: Run, samples: Sequence[Sample], limits: Limits, gate_images: int
 ) -> Plan:
     """Choose a plan that should also pass on `gate_images` images that it has never seen."""
-    reference, groups = run(None, samples), len(plans[0].ranges)
+    (reference,), groups = run([None], samples), len(plans[0].ranges)
     gate = Gate(reference, limits)
     gate.require_working_reference()
+
+    def distances(rivals: Sequence[Plan], images: int) -> Iterator[float]:
+        return (disagreement(reference, results) for results in run(rivals, samples[:images]))
+
     passing: list[tuple[float, Plan]] = []
-    for plan in _candidates(plans, lambda p, n: disagreement(reference, run(p, samples[:n]))):
-        verdict, in_float = gate.judge(run(plan, samples)), groups - len(plan.ranges)
+    for plan in _candidates(plans, distances):
+        verdict, in_float = gate.judge(*run([plan], samples)), groups - len(plan.ranges)
         forecast = verdict.forecast(gate_images)
         log.info(
             "  %s, %d of %d groups in float: uses %.0f%% of the limits, %.0f%% allowing for noise",
@@ -100,4 +108,4 @@ def search(
         verdict.require_pass(
             "Even the most careful INT8 mix", "export as fp16, or raise --max-drop"
         )
-    return min(passing, key=lambda pair: pair[0])[1]
+    return min(passing, key=itemgetter(0))[1]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -11,20 +10,13 @@ import torch
 from modelopt.torch.quantization.calib import HistogramCalibrator
 
 from orbitrt.calibration.placement import ScaleGroup, moved_inputs
-from orbitrt.calibration.qdq import SMALLEST_SCALE, WEIGHT_LEVELS, Plan, Weights
+from orbitrt.calibration.qdq import HISTOGRAM_METHODS, SMALLEST_SCALE, WEIGHT_LEVELS, Plan, Weights
 from orbitrt.calibration.surgery import producer, session_exposing
 from orbitrt.progress import track
 from orbitrt.runtime.frames import naming, read_image
 from orbitrt.runtime.letterbox import Preprocessor
 from orbitrt.runtime.network import INPUT
 
-# Stars on a dark sky make long tails, and which cut suits them differs from model to model.
-_HISTOGRAM_METHODS: dict[str, dict[str, Any]] = {
-    "percentile-99.999": {"method": "percentile", "percentile": 99.999},
-    "percentile-99.99": {"method": "percentile", "percentile": 99.99},
-    "entropy": {"method": "entropy", "stride": 32},
-}
-METHODS = (*_HISTOGRAM_METHODS, "max")
 # Keeps time bounded on large inputs, and the histograms' 32-bit counts from overflowing.
 _MOST_VALUES_PER_TENSOR = 1_000_000
 
@@ -51,7 +43,7 @@ class Statistics:
         ranges = dict(self.peaks)
         if method != "max":
             for group, histogram in self.histograms.items():
-                top = float(histogram.compute_amax(**_HISTOGRAM_METHODS[method]))
+                top = float(histogram.compute_amax(**HISTOGRAM_METHODS[method]))
                 ranges[group] = top or ranges[group]  # a tensor that is nearly all zeros
         return Plan(method, ranges, self.weights)
 

@@ -16,7 +16,8 @@ from orbitrt.compress.subject import Subject
 from orbitrt.errors import OrbitrtError
 from orbitrt.export.master import from_checkpoint
 from orbitrt.files import write_file
-from orbitrt.models.checkpoint import SUFFIX, Checkpoint
+from orbitrt.models import SUFFIX
+from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.training.loop import Regimen
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,8 @@ from orbitrt.export.checking import Scorer
 from orbitrt.export.pipeline import ExportOptions, read_model
 from orbitrt.export.quantizing import Trials
 from orbitrt.hardware.orin import Fit, engine_ms, target_named
-from orbitrt.models.checkpoint import SUFFIX, Checkpoint
+from orbitrt.models import SUFFIX
+from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.models.convolutions import unfolded
 from orbitrt.runtime.backends import choose_backend, on_the_cpu
 from orbitrt.training.detector import Recipe, starting_point

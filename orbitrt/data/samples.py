@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import cv2
 import numpy as np
+
+from orbitrt.runtime.camera import Camera
+from orbitrt.runtime.frames import naming, read_image
+from orbitrt.runtime.letterbox import Letterbox, fit
+from orbitrt.runtime.network import Network
 
 SMALL_SIDE = 32  # COCO calls an object small if its area is under this square's
 
@@ -33,6 +39,14 @@ class Sample:
     labels: Labels | None
     normalised: bool = True
     """Whether the boxes are fractions of the image rather than pixels."""
+
+    def fitted(self, camera: Camera, network: Network) -> tuple[np.ndarray, Letterbox]:
+        """The image at the network's scale, as the runtime will make it, but not yet padded."""
+        image = read_image(self.image)
+        with naming(self.image):
+            image = camera.develop(image)
+        box = fit(*image.shape[:2], network.height, network.width)
+        return cv2.resize(image, (box.width, box.height)), box
 
     def labels_for(self, height: int, width: int, class_map: np.ndarray | None) -> Labels | None:
         """In pixels, and in a model's classes. With no `class_map`, all are class 0."""

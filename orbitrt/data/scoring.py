@@ -36,6 +36,15 @@ class Result:
     found: Detections
     labels: Labels | None
 
+    @classmethod
+    def of(
+        cls, found: Detections, sample: Sample, size: Sequence[int], class_map: np.ndarray | None
+    ) -> "Result":
+        """With no `class_map`, every box and label becomes class 0."""
+        if class_map is None:
+            found = replace(found, classes=np.zeros_like(found.classes))
+        return cls(found, sample.labels_for(size[0], size[1], class_map))
+
 
 def detect_all(
     detect: Callable[[np.ndarray], Detections],
@@ -43,15 +52,11 @@ def detect_all(
     class_map: np.ndarray | None,
     description: str = "scoring",
 ) -> list[Result]:
-    """Run over the samples. With no `class_map`, every box and label becomes class 0."""
     images = read_ahead(read_image(sample.image) for sample in samples)
     results = []
     for sample, image in zip(samples, track(images, description, len(samples)), strict=True):
         with naming(sample.image):
-            found = detect(image)
-        if class_map is None:
-            found = replace(found, classes=np.zeros_like(found.classes))
-        results.append(Result(found, sample.labels_for(len(image), image.shape[1], class_map)))
+            results.append(Result.of(detect(image), sample, image.shape, class_map))
     return results
 
 

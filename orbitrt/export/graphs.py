@@ -6,11 +6,11 @@ import re
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
-from modelopt.onnx.autocast.convert import convert_to_f16
 
 from orbitrt.calibration import qdq
 from orbitrt.calibration.qdq import Plan
 from orbitrt.calibration.surgery import append, producer, reroute, stem, tail, to_model, with_shapes
+from orbitrt.errors import needs_extra
 from orbitrt.export.master import Master
 from orbitrt.export.rewrites import take_bytes
 from orbitrt.export.skipping import may_pay, skip_empty_levels
@@ -18,12 +18,14 @@ from orbitrt.runtime.backends import GraphRole
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import Precision
 
-for _name in ("modelopt.onnx", "modelopt.onnx.autocast", "onnxscript"):
-    logging.getLogger(_name).setLevel(logging.ERROR)
-
 
 def _to_half(graph: gs.Graph, *, fp32_stem: bool, fp32_tail: bool) -> gs.Graph:
     """FP16 types inside, through ModelOpt. The input and outputs stay FP32."""
+    with needs_extra("export"):  # it takes seconds to load, which an FP32 export is spared
+        from modelopt.onnx.autocast.convert import convert_to_f16
+
+    for name in ("modelopt.onnx", "modelopt.onnx.autocast", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     kept = [*(stem(graph) if fp32_stem else ()), *(tail(graph) if fp32_tail else ())]
     patterns = [f"^{re.escape(node.name)}$" for node in kept if "uantizeLinear" not in node.op]
     return gs.import_onnx(convert_to_f16(to_model(graph), nodes_to_exclude=patterns))

@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from orbitrt.calibration.qat import ranges_by_tensor
 from orbitrt.calibration.surgery import session_exposing, tail, with_shapes
-from orbitrt.errors import OrbitrtError
+from orbitrt.errors import OrbitrtError, needs_extra
 from orbitrt.export import heads, layouts
 from orbitrt.export.reading import SourceModel, load_onnx, normalise
 from orbitrt.export.resizing import resize, set_batch_to_one
 from orbitrt.export.rewrites import split_convolutions
-from orbitrt.export.tracing import trace
-from orbitrt.models.checkpoint import SUFFIX, Checkpoint
+from orbitrt.models import SUFFIX
 from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.network import BOXES, INPUT, SCORES, Network
+
+if TYPE_CHECKING:  # torch takes seconds to load, and an ONNX file needs none of it
+    from orbitrt.models.checkpoint import Checkpoint
 
 Size = tuple[int, int]
 
@@ -113,8 +115,11 @@ def _from_onnx(
 
 
 def from_checkpoint(
-    checkpoint: Checkpoint, size: Size | None = None, names: tuple[str, ...] | None = None
+    checkpoint: "Checkpoint", size: Size | None = None, names: tuple[str, ...] | None = None
 ) -> Master:
+    from orbitrt.calibration.qat import ranges_by_tensor
+    from orbitrt.export.tracing import trace
+
     network = checkpoint.network.describe(size or checkpoint.size)
     probe = _probe((network.channels, network.height, network.width))
     model, expected = trace(checkpoint.network, probe)
@@ -130,7 +135,12 @@ def load_master(
     names: tuple[str, ...] | None = None,
     layout: layouts.Layout | None = None,
 ) -> Master:
-    checkpoint = Checkpoint.load(path) if path.suffix.lower() == SUFFIX else None
+    checkpoint = None
+    if path.suffix.lower() == SUFFIX:
+        with needs_extra("export"):
+            from orbitrt.models.checkpoint import Checkpoint
+
+        checkpoint = Checkpoint.load(path)
     try:
         if checkpoint:
             master = from_checkpoint(checkpoint, size, names)

@@ -8,8 +8,7 @@ from typing import get_args
 
 import orbitrt
 from orbitrt.calibration.gate import Gate, Limits
-from orbitrt.calibration.qdq import Plan
-from orbitrt.calibration.statistics import METHODS
+from orbitrt.calibration.qdq import METHODS, Plan
 from orbitrt.data.dataset import Dataset, load_dataset
 from orbitrt.errors import OrbitrtError
 from orbitrt.export.building import build_engine
@@ -160,9 +159,12 @@ def export(
             slot = EngineSlot(bundle, variant, backend if is_default else cpu, camera)
             engine = build_engine(slot) if is_default else slot.build()
             if gate and dataset:
-                its_scorer = replace(scorer, network=variant.network)
-                results = its_scorer.run(slot.backend, engine.plan, dataset.val)
-                if variant.network == master.network:
+                is_whole = variant.network == master.network
+                its_scorer, results = replace(scorer, network=variant.network), reference
+                # Otherwise the reference was this very graph, on this backend.
+                if original or is_default or not is_whole or variant.precision != "fp32":
+                    results = its_scorer.run(slot.backend, engine.plan, dataset.val)
+                if is_whole:
                     variant.accuracy = pass_gate(slot, engine, gate, results, quiet=not is_default)
                 else:
                     variant.accuracy = score_smaller(slot, engine, gate, results)

@@ -7,16 +7,16 @@ from typing import Any
 
 from orbitrt.calibration.gate import Limits
 from orbitrt.calibration.placement import place
-from orbitrt.calibration.qdq import Plan
+from orbitrt.calibration.qdq import METHODS, Plan
 from orbitrt.calibration.search import search
-from orbitrt.calibration.statistics import METHODS, observe
 from orbitrt.data.dataset import Dataset, shuffled
 from orbitrt.data.samples import Sample
 from orbitrt.data.scoring import Result
-from orbitrt.errors import OrbitrtError
+from orbitrt.errors import OrbitrtError, needs_extra
 from orbitrt.export import graphs
 from orbitrt.export.checking import Scorer
 from orbitrt.export.master import Master
+from orbitrt.export.rehearsing import Rehearsal
 from orbitrt.progress import track
 from orbitrt.runtime.backends import Backend, BuildRequest
 from orbitrt.runtime.letterbox import Preprocessor
@@ -42,11 +42,17 @@ class Trials:
         graph = graphs.derive(self.master, route.graph, precision, self.scorer.camera, plan)
         return self.backend.compile(graph, route, request)
 
+    def engine(self, plan: Plan | None) -> bytes:
+        return self.build("int8" if plan else "fp32", plan)
+
     def __call__(self, plan: Plan | None, samples: Sequence[Sample]) -> list[Result]:
-        return self.scorer.run(self.backend, self.build("int8" if plan else "fp32", plan), samples)
+        return self.scorer.run(self.backend, self.engine(plan), samples)
 
     def calibrate(self, samples: Sequence[Sample], methods: Sequence[str]) -> list[Plan]:
         """Plans with every group in INT8: from the model's own ranges if any, then by method."""
+        with needs_extra("export"):  # torch and ModelOpt take seconds to load
+            from orbitrt.calibration.statistics import observe
+
         master, groups = self.master, place(self.master.graph)
         if not any(group.tensors for group in groups):
             raise OrbitrtError(
@@ -88,7 +94,8 @@ def quantize(trials: Trials, dataset: Dataset, method: str, limits: Limits) -> P
     plans = trials.calibrate(train[:count], METHODS if method == "auto" else [method])
     others = train[count:][:_SEARCH_IMAGES] or train
     log.info("choosing the ranges and float layers on %d other training images", len(others))
-    return search(plans, trials, others, limits, len(dataset.val))
+    rehearsal = Rehearsal(trials.engine, trials.backend, trials.scorer)
+    return search(plans, rehearsal, others, limits, len(dataset.val))
 
 
 def record_of(plan: Plan, master: Master) -> dict[str, Any]:

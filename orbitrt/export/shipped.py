@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orbitrt.files import write_file
-from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.shipped import MODELS, SCENES
 from orbitrt.shipped.scenes import unpacked_scenes
 
@@ -30,6 +29,8 @@ def resolve(model: str, data: Path | None) -> Iterator[tuple[Path, Path | None]]
 
 
 def pack_model(name: str, checkpoint: Path) -> None:
+    from orbitrt.models.checkpoint import Checkpoint
+
     Checkpoint.load(checkpoint).save(MODELS[name], half=True)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from orbitrt.calibration.qdq import Plan
@@ -19,8 +18,6 @@ from orbitrt.runtime.bundle import (
     Variant,
 )
 from orbitrt.runtime.camera import Camera
-from orbitrt.runtime.frames import naming, read_image
-from orbitrt.runtime.letterbox import fit
 from orbitrt.runtime.network import Precision
 from orbitrt.runtime.pipeline import Outputs, Settings
 
@@ -30,19 +27,11 @@ _GOLDEN_FRAMES = 4
 
 def golden_frames(master: Master, camera: Camera, dataset: Dataset | None) -> list[np.ndarray]:
     """Frames that already fit the input, so that no backend's resize comes into the comparison."""
-    height, width = master.network.height, master.network.width
     if dataset is None:
         return golden.blotches(master.network, _GOLDEN_FRAMES)
-    frames = []
     # Frames with objects come first: empty sky says little about the box branch.
     samples = sorted(shuffled(dataset.train), key=lambda s: not (s.labels and len(s.labels.xyxy)))
-    for sample in samples[:_GOLDEN_FRAMES]:
-        image = read_image(sample.image)
-        with naming(sample.image):
-            image = camera.develop(image)
-        box = fit(*image.shape[:2], height, width)
-        frames.append(cv2.resize(image, (box.width, box.height)))
-    return frames
+    return [sample.fitted(camera, master.network)[0] for sample in samples[:_GOLDEN_FRAMES]]
 
 
 def make_variants(

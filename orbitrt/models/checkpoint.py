@@ -18,7 +18,6 @@ from orbitrt.models.convolutions import ACTIVATIONS, Activation, convolutions, u
 from orbitrt.models.networks import Architecture, DetectionNetwork
 from orbitrt.runtime.camera import Camera
 
-SUFFIX = ".safetensors"
 _KEY = "orbitrt"
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -137,7 +138,7 @@ def _read_pages(path: Path) -> Iterator[tuple[np.ndarray, float | None]]:
 
 def list_files(folder: Path, suffixes: set[str]) -> list[Path]:
     """The files below a folder that have these suffixes, in any case. Hidden ones are skipped."""
-    found, visited = [], set()
+    found, visited, endings = list[Path](), set(), tuple(suffixes)
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
         folders[:] = [
@@ -146,9 +147,8 @@ def list_files(folder: Path, suffixes: set[str]) -> list[Path]:
             if not name.startswith(".") and os.path.realpath(Path(parent, name)) not in visited
         ]
         visible = (n for n in names if not n.startswith(".") and not n.endswith(DRAWN_SUFFIX))
-        paths = (Path(parent, name) for name in visible)
-        found += [path for path in paths if path.suffix.lower() in suffixes]
-    return sorted(found)
+        found += map(Path(parent).joinpath, (n for n in visible if n.lower().endswith(endings)))
+    return sorted(found, key=attrgetter("parts"))  # as paths sort, without comparing them in Python
 
 
 def in_number_order(source: Path) -> list[Path]:

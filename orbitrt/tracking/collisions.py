@@ -6,7 +6,7 @@ import numpy as np
 
 from orbitrt.errors import OrbitrtError
 
-_MOST_EVENTS = 10_000
+_MOST_EVENTS, _BLOCK = 10_000, 1 << 14
 # Spheres that close more slowly than this have come to rest on each other.
 _RESTING_SPEED = 1e-9
 
@@ -22,6 +22,31 @@ class Approaches:
     contact: np.ndarray
 
 
+def _near_pairs(
+    positions: np.ndarray, velocities: np.ndarray, reaches: np.ndarray, within: float
+) -> np.ndarray:
+    """Any pair may meet, so each is tried: once, in blocks that stay in the CPU's cache."""
+
+    def factors(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their product holds (a_i - a_j) · (b_i - b_j) for every i and j."""
+        own, ones = np.einsum("ij,ij->i", a, b)[:, None], np.ones((len(a), 1))
+        return np.concatenate([a, b, own, ones], 1), np.concatenate([-b, -a, ones, own], 1).T
+
+    # About one of them, or far from the origin the products would lose their digits.
+    p, v = positions - positions[:1], velocities - velocities[:1]
+    products, pairs = (factors(p, p), factors(p, v), factors(v, v)), [np.empty((2, 0), int)]
+    step = max(_BLOCK // max(len(p), 1), 1)
+    for start in range(0, len(p), step):
+        rows = slice(start, start + step)
+        pp, pv, vv = (left[rows] @ right[:, start:] for left, right in products)
+        soonest = np.minimum(-pv / np.maximum(vv, 1e-30), within)
+        reach = reaches[rows, None] + reaches[start:]
+        is_near = (pv < 0) & (pp + soonest * (2 * pv + soonest * vv) <= reach * reach * (1 + 1e-9))
+        found = np.array(np.divmod(np.flatnonzero(is_near), len(p) - start))
+        pairs.append(start + found[:, found[0] < found[1]])
+    return np.concatenate(pairs, 1)
+
+
 def approaches(
     positions: np.ndarray,
     velocities: np.ndarray,
@@ -33,21 +58,7 @@ def approaches(
 
     `closest` and `distance` are of the centres, as if they passed through each other.
     """
-
-    def between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """(a_i - a_j) · (b_i - b_j) for every i and j."""
-        own, ones = np.einsum("ij,ij->i", a, b)[:, None], np.ones((len(a), 1))
-        return np.concatenate([a, b, own, ones], 1) @ np.concatenate([-b, -a, ones, own], 1).T
-
-    # About their middle, or far from the origin the products would lose their digits.
-    p, v = positions - positions[:1], velocities - velocities[:1]
-    pp, pv, vv = between(p, p), between(p, v), between(v, v)
-    soonest = np.minimum(-pv / np.maximum(vv, 1e-30), within)
-    reach = radii[:, None] + radii + margin
-    is_near = (pv < 0) & (pp + soonest * (2 * pv + soonest * vv) <= reach * reach * (1 + 1e-9))
-    first, second = np.divmod(np.flatnonzero(is_near), len(radii))
-    first, second = first[first < second], second[first < second]
-
+    first, second = _near_pairs(positions, velocities, radii + margin / 2, within)
     apart, closing = positions[first] - positions[second], velocities[first] - velocities[second]
     speed2, rate = (closing * closing).sum(1), (apart * closing).sum(1)
     is_closing = rate < -_RESTING_SPEED * np.linalg.norm(apart, axis=1)

@@ -13,7 +13,8 @@ from orbitrt.data.plots import save_history
 from orbitrt.data.scoring import SCORING, Scores, detect_all
 from orbitrt.errors import OrbitrtError
 from orbitrt.files import sha256, write_file
-from orbitrt.models.checkpoint import SUFFIX, Checkpoint
+from orbitrt.models import SUFFIX
+from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.models.convolutions import folded
 from orbitrt.models.networks import ARCHITECTURES, Architecture, DetectionNetwork
 from orbitrt.runtime.bundle import to_json

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-import cv2
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -12,8 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from orbitrt.data.samples import Sample
 from orbitrt.runtime.camera import Camera
-from orbitrt.runtime.frames import naming, read_image
-from orbitrt.runtime.letterbox import fit, with_channels
+from orbitrt.runtime.letterbox import with_channels
 from orbitrt.runtime.network import Network
 from orbitrt.training import augment
 from orbitrt.training.augment import Picture
@@ -57,12 +55,9 @@ class Examples(Dataset):
         if index in self._cache:
             return self._cache[index]
         sample, network = self.samples[index], self.network
-        image = read_image(sample.image)
-        with naming(sample.image):
-            image = self.camera.develop(image)
-        height, width = image.shape[:2]
-        box = fit(height, width, network.height, network.width)
-        image = with_channels(cv2.resize(image, (box.width, box.height)), network.channels)
+        image, box = sample.fitted(self.camera, network)
+        image = with_channels(image, network.channels)
+        height, width = box.frame_height, box.frame_width
         if self.camera.deep:
             light = image / 255 if image.dtype == np.uint8 else self.camera.tone_curve[image]
             image = (light * 65535).round().astype(np.uint16)

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orbitrt.calibration.placement import place
-from orbitrt.calibration.statistics import METHODS, observe, quantize_weights
+from orbitrt.calibration.qdq import METHODS
+from orbitrt.calibration.statistics import observe, quantize_weights
 from orbitrt.errors import EngineError
 from orbitrt.export.master import load_master
 from orbitrt.runtime import golden

@@ -21,7 +21,7 @@ def searched(harm):
             for _ in samples
         ]
 
-    return search(PLANS, run, range(20), Limits(), gate_images=20)
+    return search(PLANS, lambda plans, some: (run(p, some) for p in plans), range(20), Limits(), 20)
 
 
 def test_the_closest_method_is_enough_if_it_passes():

@@ -133,9 +133,11 @@ def test_a_mistake_is_one_line(bundle, arguments, message):
     assert message in run(*(word.format(bundle=bundle) for word in arguments)).error
 
 
-def test_a_missing_extra_is_named(model):
-    script = "import sys; sys.modules['modelopt'] = None; from orbitrt.cli import main; main()"
-    result = subprocess.run([sys.executable, "-c", script, "export", model], stderr=-1, text=True)
+@pytest.mark.parametrize(("absent", "precision"), [("onnx", "fp32"), ("modelopt", "fp16")])
+def test_a_missing_extra_is_named(model, absent, precision, tmp_path):
+    script = f"import sys; sys.modules[{absent!r}] = None; from orbitrt.cli import main; main()"
+    command = [sys.executable, "-c", script, "export", model, "--precision", precision]
+    result = subprocess.run(command, cwd=tmp_path, stderr=-1, text=True)
     assert result.returncode == 1 and "pip install '.[export]'" in result.stderr
 
 

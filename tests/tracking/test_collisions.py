@@ -19,6 +19,17 @@ def test_closed_forms(origin):
     assert not len(approaches(places, speeds, np.full(4, 0.5), within=4).first)
 
 
+@pytest.mark.parametrize("count", [0, 1, 400])
+def test_a_crowd_gives_the_pairs_that_trying_each_in_turn_does(count, rng):
+    places, speeds = rng.uniform(0, 5, (count, 3)), rng.normal(0, 0.2, (count, 3))
+    radii, (first, second) = rng.uniform(0.01, 0.1, count), np.triu_indices(count, 1)
+    apart, closing = places[first] - places[second], speeds[first] - speeds[second]
+    when = (-(apart * closing).sum(1) / (closing**2).sum(1)).clip(max=3)
+    gap = np.linalg.norm(apart + when[:, None] * closing, axis=1) - radii[first] - radii[second]
+    meets, near = (when > 0) & (gap < 0.1), approaches(places, speeds, radii, 3, 0.1)
+    assert np.array_equal([near.first, near.second], [first[meets], second[meets]])
+
+
 def test_a_blow_passes_down_a_row_of_equal_spheres():
     places, speeds = np.outer([-1, 0, 0.2, 0.4], [1, 0, 0]), np.outer([1, 0, 0, 0], [1.0, 0, 0])
     paths = fly(places, speeds, np.full(4, 0.1), 2)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from statistics import median
@@ -101,6 +102,11 @@ class Calls:
             yield Row("`detector.stream`", "100 frames of 640²", 0, ms)
             (ms,) = time_calls(lambda: list(detector.scan(datasets[1] / "val")), 1, 0)
             yield Row("`detector.scan`", f"{len(self._material.dataset.val)} images", 0, ms)
+        with ExitStack() as stack, ThreadPoolExecutor(2) as pool:
+            bundle = self._material.ours.model
+            pair = [stack.enter_context(Detector(bundle, threads=1)) for _ in range(2)]
+            (ms,) = time_calls(lambda: [*pool.map(lambda d: [*d.stream(frames)], pair)], 1, 1)
+            yield Row("Two detectors, `threads=1`", "100 frames each", 0, ms)
 
 
 def measure(material: Material) -> Iterator[Row]:

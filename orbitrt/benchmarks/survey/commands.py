@@ -1,5 +1,6 @@
 """Each command, from starting Python to its end, beside Ultralytics' `yolo` where it has one."""
 
+import logging
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from orbitrt.benchmarks.survey.table import Row
 from orbitrt.errors import OrbitrtError
 from orbitrt.hardware.timer import time_calls
 
+log = logging.getLogger(__name__)
+
 Words = Sequence[object]
 
 _QUICK_MS, _QUICK_REPEATS, _TRAINING_SIDE = 2000, 2, 96
@@ -21,7 +24,10 @@ _QUICK_MS, _QUICK_REPEATS, _TRAINING_SIDE = 2000, 2, 96
 class Commands:
     def __init__(self, material: Material) -> None:
         self._material, self._bundle = material, material.ours.model
-        self._engine = f"model={material.peers[-1].model}", "task=detect", f"imgsz={INPUT_SIDE}"
+        # Or it would write at the top of the repository that it is installed in.
+        self._project = f"project={material.folder / 'out'}"
+        engine = material.peers[-1].model
+        self._engine = f"model={engine}", "task=detect", f"imgsz={INPUT_SIDE}", self._project
 
     def _time(self, program: Words, words: Words) -> float:
         folder = self._material.folder
@@ -31,7 +37,9 @@ class Commands:
             ended = subprocess.run(
                 command, cwd=folder, env=peer_environment(folder), capture_output=True, text=True
             )
-            if ended.returncode:
+            if "is refused by the accuracy gate" in ended.stderr:  # which is an export's last step
+                log.warning("timed, but %s", ended.stderr.splitlines()[-1])
+            elif ended.returncode:
                 raise OrbitrtError(f"{' '.join(command)} failed: {ended.stderr[-300:]}")
             shutil.rmtree(folder / "out", ignore_errors=True)
 
@@ -93,7 +101,8 @@ class Commands:
         peer = "train", "model=yolov8n.yaml", "epochs=1", f"imgsz={_TRAINING_SIDE}", "device=cpu"
         for size, times, data in self._over_datasets("train"):
             ours = ["train", "--model", "yolov8n", "--data", data, *short]
-            yield self._row("train", size, times, ours, [*peer, f"data={data / 'data.yaml'}"])
+            theirs = [*peer, self._project, f"data={data / 'data.yaml'}"]
+            yield self._row("train", size, times, ours, theirs)
 
     def others(self) -> Iterator[Row]:
         bundle, row = self._bundle, self._row

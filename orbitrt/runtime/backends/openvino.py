@@ -33,6 +33,13 @@ ov = _import_without_telemetry()
 _CONFIG = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 
 
+def _config_for(threads: int | None) -> dict[str, Any]:
+    """Engines that are pinned all take the same first cores, so one on only some is left free."""
+    if not threads:
+        return _CONFIG
+    return {**_CONFIG, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+
+
 @contextmanager
 def _as_engine_error() -> Iterator[None]:
     try:
@@ -61,15 +68,13 @@ class OpenVino(Backend):
         return plan.getvalue()
 
     def open_plain(self, graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
-        config = {**_CONFIG, "INFERENCE_NUM_THREADS": 1}
         with _as_engine_error():
-            model = self._core.compile_model(self._core.read_model(graph), "CPU", config)
+            model = self._core.compile_model(self._core.read_model(graph), "CPU", _config_for(1))
         return _as_engine_error()(lambda array: model(array)[0])
 
     def open(self, plan: bytes, settings: Settings) -> Pipeline:
-        config = {**_CONFIG, "INFERENCE_NUM_THREADS": settings.threads or 0}
         with _as_engine_error():
-            model = self._core.import_model(io.BytesIO(plan), "CPU", config)
+            model = self._core.import_model(io.BytesIO(plan), "CPU", _config_for(settings.threads))
         request = model.create_infer_request()
 
         def run() -> Outputs:
