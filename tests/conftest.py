@@ -1,24 +1,30 @@
 """Fixtures import what they need themselves, so that tests/gpu runs on a bare GPU machine."""
 
+import gc
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import orbitrt  # noqa: F401  (switches ONNX Runtime's telemetry off before any test loads it)
+from orbitrt.heap import collect_seldom  # also switches ONNX Runtime's telemetry off, in time
 from tests.support import scenes
 
 SHARED = Path(__file__).parents[2] / "shared"
 
 
 def pytest_configure():
+    collect_seldom()
     try:
         from hypothesis import settings
     except ModuleNotFoundError:
         return
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each test that looks for leaks would walk all of torch
 
 
 @pytest.fixture(scope="session", autouse=True)

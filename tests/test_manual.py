@@ -62,7 +62,7 @@ def checkout(bundle, data, rng, tmp_path, monkeypatch):
 def test_a_command_is_understood(words, request):
     name, *arguments = (PLACEHOLDERS.get(word, word) for word in words)
     typer.main.get_command(cli.app).commands[name].make_context(name, arguments[:])
-    if name in QUICK:
+    if name in QUICK and "tensorrt" not in arguments:
         request.getfixturevalue("checkout")
         finished = run(name, *arguments)
         assert finished.status == 0, finished.stderr

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from orbitrt.cli import options
 from orbitrt.errors import needs_extra
+from orbitrt.heap import collect_seldom
 
 if TYPE_CHECKING:
     from orbitrt.export.pipeline import ExportOptions
@@ -15,6 +16,7 @@ def export_options(given: Mapping[str, Any]) -> "ExportOptions":
     size = options.parse_size(given["imgsz"]) if given["imgsz"] else None
     smaller = tuple(options.parse_size(each, "--smaller") for each in given["smaller"] or ())
     options.require_model(given["model"])
+    collect_seldom()
     with needs_extra("export"):
         from orbitrt.calibration.gate import Limits
         from orbitrt.export.pipeline import ExportOptions

@@ -90,6 +90,13 @@ def _as_coco(images: Sequence[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray
     )
 
 
+def _best_of_each_class(found: Detections, most: int) -> Detections:
+    """COCO drops the rest itself, but only after each has been made a dictionary."""
+    order = np.argsort(found.classes, kind="stable")
+    classes = found.classes[order]
+    return found[order[np.arange(len(order)) - np.searchsorted(classes, classes) < most]]
+
+
 class Scores:
     """The figures of a set of labelled results. AP, precision and recall are in percent."""
 
@@ -154,7 +161,8 @@ class Scores:
         # COCO scores 100 boxes an image, which would cap the recall of a crowded frame.
         most = max(100, 2 * max(len(labels.xyxy) for _, labels in self.pairs))
         truth = _as_coco([(t.xyxy, t.classes, {"iscrowd": t.ignored * 1}) for _, t in self.pairs])
-        boxes = _as_coco([(f.xyxy, f.classes, {"score": f.scores}) for f, _ in self.pairs])
+        scored = (_best_of_each_class(found, most) for found, _ in self.pairs)
+        boxes = _as_coco([(f.xyxy, f.classes, {"score": f.scores}) for f in scored])
         evaluation = COCOeval_faster(
             truth, boxes, "bbox", ranges={k: [a**2, b**2] for k, (a, b) in SIZES.items()}
         )

@@ -53,6 +53,8 @@ def test_the_host_and_the_kernels_agree_on_their_structures(kernels):
 
 
 def run_sanitized(sanitizer, folder, sources=compiler.SOURCES):
+    for file in compiler.KERNELS:  # into the cache: under a sanitizer NVRTC cannot find its parts
+        compiler.compile_kernels(file, "sm_87")
     library = build_kernels(
         folder, f"-fsanitize={sanitizer}", "-fno-sanitize-recover", sources=sources
     )

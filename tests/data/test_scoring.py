@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from orbitrt.data.plots import confusion, curves, save_plots
@@ -37,6 +38,16 @@ def test_a_crowded_frame_can_score_full_marks():
     boxes = [[20 * n, 0, 20 * n + 10, 10, 0] for n in range(300)]
     crowded = result([[*box, 0.9] for box in boxes], [[*box, 0] for box in boxes])
     assert Scores([crowded], 0.25).ap() == pytest.approx(100)
+
+
+def test_leaving_out_the_boxes_that_coco_would_drop_changes_no_figure(rng, monkeypatch):
+    corners = rng.uniform(0, 300, (30, 2))
+    truth = np.c_[corners, corners + rng.uniform(5, 120, (30, 1)), rng.integers(2, size=30)]
+    near = truth[rng.integers(30, size=400)] + rng.normal(0, 4, (400, 5)) * [1, 1, 1, 1, 0]
+    crowded = [result(np.c_[near, np.linspace(1, 0.01, 400).round(1)], np.c_[truth, np.zeros(30)])]
+    figures = Scores(crowded, 0.25).summary()
+    monkeypatch.setattr("orbitrt.data.scoring._best_of_each_class", lambda found, _: found)
+    assert Scores(crowded, 0.25).summary() == figures and figures["map50"] > 10
 
 
 def test_boxes_in_a_crowd_region_count_for_nothing():

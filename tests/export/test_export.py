@@ -4,17 +4,25 @@ import os
 import shutil
 from dataclasses import replace
 
+import cv2
+import numpy as np
 import pytest
 
 from orbitrt import Detector, OrbitrtError
 from orbitrt.calibration.gate import Limits
 from orbitrt.data import scoring
+from orbitrt.data.samples import Labels, Sample
 from orbitrt.errors import GateError
 from orbitrt.export import pipeline, quantizing
+from orbitrt.export.checking import Scorer
+from orbitrt.export.master import load_master
 from orbitrt.export.pipeline import ExportOptions, export
+from orbitrt.export.rehearsing import Rehearsal
+from orbitrt.runtime.backends import load_backend
+from orbitrt.runtime.camera import Camera
 from orbitrt.runtime.engines import EngineSlot
 from tests.support.exports import Exported, save
-from tests.support.scenes import NAMES
+from tests.support.scenes import NAMES, as_deep, scene
 
 
 def snapshot(folder):
@@ -37,7 +45,7 @@ def test_validation_images_only_accept_or_refuse(model, data, limits, tmp_path, 
 
     def watched_quantize(*arguments):
         with monkeypatch.context() as patch:
-            for module in ("data.scoring", "calibration.statistics"):
+            for module in ("data.scoring", "data.samples", "calibration.statistics"):
                 patch.setattr(
                     f"orbitrt.{module}.read_image", lambda p: read.append(p) or real_read(p)
                 )
@@ -45,7 +53,24 @@ def test_validation_images_only_accept_or_refuse(model, data, limits, tmp_path, 
 
     monkeypatch.setattr(pipeline, "quantize", watched_quantize)
     export(model, tmp_path / "out", ExportOptions("int8", data, limits=limits, calibration="max"))
-    assert {path.parents[1].name for path in read} == {"train"}
+    assert {path.parents[1].name for path in read} == {"train"} and len(set(read)) == 96
+
+
+def test_the_search_sees_the_boxes_that_the_runtime_gives(model, tmp_path, rng):
+    samples = []
+    for number, size in enumerate([(200, 310), (97, 63), (40, 50)]):
+        frame = as_deep(scene(rng, *size)[0])
+        cv2.imwrite(str(path := tmp_path / f"{number}.png"), frame)
+        samples.append(Sample(path, Labels.from_rows([[0, 0, 1, 1, 0, 0]])))
+    master, backend = load_master(model), load_backend("openvino")
+    scorer = Scorer(master.network, Camera(12, 256, 2.0), np.arange(2))
+    trials = quantizing.Trials(master, scorer, backend)
+    expected = trials(None, samples)
+    assert all(len(result.found) for result in expected)
+    for results in Rehearsal(trials.engine, backend, scorer)([None] * 3, samples):
+        for ours, theirs in zip(results, expected, strict=True):
+            assert ours.found.xyxy == pytest.approx(theirs.found.xyxy, abs=0.01)
+            assert ours.labels.as_lists() == theirs.labels.as_lists()
 
 
 def test_unlabelled_images_and_a_kept_decode_on_onnx_runtime(net, data, frames, tmp_path):

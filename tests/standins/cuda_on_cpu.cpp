@@ -1,13 +1,11 @@
 // The product's own .cu files on the CPU: a block's threads are C++ threads.
 // Blocks run one after another, so a race between two blocks cannot show here.
 #include <algorithm>
-#include <atomic>
-#include <barrier>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <pthread.h>
 #include <thread>
-#include <vector>
 
 #define __global__
 #define __device__
@@ -18,12 +16,15 @@ struct Index {
 };
 thread_local Index threadIdx, blockIdx;
 Index blockDim, gridDim;
-std::barrier<>* block_barrier;
+// Barriers take turns. On one alone, ThreadSanitizer would order a thread that wakes late after
+// one that is already waiting again, and miss the races between them.
+pthread_barrier_t block_barriers[2], started, ended;
+thread_local unsigned turn;
 
 using std::max, std::min;
 void __syncthreads() {
   if (gridDim.x != 1) std::abort();  // blocks would share their __shared__ memory here
-  block_barrier->arrive_and_wait();
+  pthread_barrier_wait(&block_barriers[turn ^= 1]);
 }
 template <class T> T __ldg(const T* at) { return *at; }
 unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
@@ -36,16 +37,27 @@ unsigned short to_half(float value) { return std::bit_cast<unsigned short>(_Floa
 #include "postprocess.cu"
 #include "preprocess.cu"
 
-extern "C" void launch(void (*kernel)(Job), unsigned blocks, unsigned threads, const Job* job) {
-  std::barrier<> barrier(threads);
-  block_barrier = &barrier, blockDim.x = threads, gridDim.x = blocks;
-  std::vector<std::jthread> running;
-  for (unsigned thread = 0; thread < threads; ++thread) {
-    running.emplace_back([=] {
-      threadIdx.x = thread;
-      for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) kernel(*job);
-    });
+static void (*launched)(Job);
+static const Job* launched_job;
+
+static void serve_launches(unsigned thread) {
+  for (threadIdx.x = thread;; pthread_barrier_wait(&ended)) {
+    pthread_barrier_wait(&started);
+    for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) launched(*launched_job);
   }
+}
+
+extern "C" void launch(void (*kernel)(Job), unsigned blocks, unsigned threads, const Job* job) {
+  if (!blockDim.x) {  // threads are kept, since starting them takes far longer than a kernel
+    blockDim.x = threads;
+    for (auto& each : block_barriers) pthread_barrier_init(&each, nullptr, threads);
+    for (auto each : {&started, &ended}) pthread_barrier_init(each, nullptr, threads + 1);
+    for (unsigned each = 0; each < threads; ++each) std::thread(serve_launches, each).detach();
+  }
+  if (threads != blockDim.x) std::abort();
+  launched = kernel, launched_job = job, gridDim.x = blocks;
+  pthread_barrier_wait(&started);
+  pthread_barrier_wait(&ended);
 }
 
 extern "C" const int sizes[] = {sizeof(Job),    sizeof(Frame), sizeof(State), sizeof(Report),
