@@ -75,6 +75,9 @@ def run(command: typer.Typer) -> None:
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
     warnings.filterwarnings("ignore", module="PIL")  # we report a bad image ourselves
+    # Importing ModelOpt sets both off, and neither is about anything that a user did.
+    warnings.filterwarnings("ignore", "`torch.jit")
+    logging.getLogger("torch.utils.cpp_extension").disabled = True
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 

@@ -1,5 +1,6 @@
 """Frames in memory that the worker maps too, so that only their place is sent."""
 
+import ctypes
 import itertools
 import mmap
 import os
@@ -14,7 +15,16 @@ from orbitrt.runtime.camera import MAX_PIXELS
 
 # Pages are taken only when they are written, so the largest frame's worth costs nothing.
 _SCRATCH_BYTES = MAX_PIXELS * 4 * 2 + mmap.PAGESIZE
+_MFD_CLOEXEC = 1
 _serials = itertools.count()
+
+
+def memory_file(name: str) -> int:
+    """Through libc, since conda's Pythons are built without `os.memfd_create`."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (descriptor := libc.memfd_create(f"orbitrt-{name}".encode(), _MFD_CLOEXEC)) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code), f"memory for {name}")
+    return descriptor
 
 
 class Memory:
@@ -27,7 +37,7 @@ class Memory:
 
     @classmethod
     def scratch(cls, name: str) -> "Memory":
-        descriptor = os.memfd_create(f"orbitrt-{name}")
+        descriptor = memory_file(name)
         os.ftruncate(descriptor, _SCRATCH_BYTES)
         return cls(name, descriptor)
 

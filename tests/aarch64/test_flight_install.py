@@ -115,6 +115,7 @@ def test_it_builds_detects_and_compiles_its_kernels(
 
     script = (
         "import sys, numpy, orbitrt.runtime.cuda.checks, orbitrt.hardware.selftest;"
+        "import orbitrt.service.running, orbitrt.service.memory as m; m.Memory.scratch('a');"
         "from orbitrt.runtime.cuda.compiler import KERNELS, compile_kernels;"
         "print(sys.version[:4], numpy.__version__[0]);"
         "print(*(compile_kernels(f, 'sm_87')[1:4] for f in KERNELS))"

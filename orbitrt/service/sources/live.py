@@ -12,7 +12,7 @@ import msgspec
 from orbitrt.errors import SourceError
 from orbitrt.service import child
 from orbitrt.service.config import Sources
-from orbitrt.service.memory import Shot
+from orbitrt.service.memory import Shot, memory_file
 from orbitrt.service.ring import Reader, open_bell
 from orbitrt.service.telemetry import Telemetry
 
@@ -136,7 +136,7 @@ class CameraSource(_LiveSource):
         self._retry_at, self._retry_seconds = 0.0, 0.0
 
     def _start(self) -> None:
-        self._ring, (bell, their_bell) = os.memfd_create("orbitrt-camera"), os.pipe2(os.O_NONBLOCK)
+        self._ring, (bell, their_bell) = memory_file("camera"), os.pipe2(os.O_NONBLOCK)
         self._has_rung, self._has_ended, self._complaint = False, False, b""
         settings = msgspec.json.encode(self._settings).decode()
         self._process = child.spawn(CAPTURE_MODULE, [self._ring, their_bell], self._name, settings)
