@@ -18,7 +18,7 @@ class _Annotation(msgspec.Struct):
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]
-    iscrowd: bool = False
+    iscrowd: bool | float = False  # a table's export writes 0.0
 
 
 class _Category(msgspec.Struct):

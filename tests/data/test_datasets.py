@@ -130,7 +130,7 @@ def coco(*names):
             "images": [{"id": 5, "file_name": "a.png"}, {"id": 6, "file_name": "b.png"}],
             "annotations": [
                 {"image_id": 5, "category_id": 14, "bbox": [1, 2, 3, 4]},
-                {"image_id": "5", "category_id": 7, "bbox": [0, 0, 9, 9], "iscrowd": 1},
+                {"image_id": "5", "category_id": 7, "bbox": [0, 0, 9, 9], "iscrowd": 1.0},
             ],
             "categories": [{"id": 0, "name": "all", "supercategory": "none"}, *categories],
         }
