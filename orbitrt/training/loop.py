@@ -65,6 +65,8 @@ class Regimen:
 def join_team() -> Iterator[Team]:
     device = torch.device("cpu")
     if torch.cuda.is_available():
+        if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > (gpus := torch.cuda.device_count()):
+            raise OrbitrtError(f"each process needs its own GPU: give --nproc-per-node={gpus}")
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))))
     if "WORLD_SIZE" not in os.environ:
         yield Team(0, 1, device)

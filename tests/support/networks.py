@@ -143,13 +143,13 @@ def folded(net):
     return net
 
 
-def untrained(net):
-    """Random weights, with statistics that let the input reach the output."""
+def untrained(net, inputs=None):
+    """Random weights, with statistics that let these inputs, or noise, reach the output."""
     for module in net.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
-        net.train()(torch.rand(8, net.channels, 96, 96))
+        net.train()(torch.rand(8, net.channels, 96, 96) if inputs is None else inputs)
     return net.eval()
 
 

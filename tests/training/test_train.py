@@ -74,12 +74,19 @@ def test_two_processes_under_torchrun(few, tmp_path):
     launch = "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"
     options = "--data", few, "--out", tmp_path, "--imgsz=64", "--epochs=2", "--batch=4"
     command = [sys.executable, "-m", *launch, "-m", "orbitrt", "train", *options]
-    result = subprocess.run(
-        ["env", "GLOO_SOCKET_IFNAME=lo", *command], capture_output=True, text=True
-    )
+    on_the_cpu = "env", "GLOO_SOCKET_IFNAME=lo", "CUDA_VISIBLE_DEVICES="
+    result = subprocess.run([*on_the_cpu, *command], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("epoch 2 of 2") == 1
     assert Checkpoint.load(tmp_path / "model.safetensors").network.architecture.parts
+
+
+def test_more_processes_than_gpus(few, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    with pytest.raises(OrbitrtError, match="--nproc-per-node=1"):
+        train(QUICK, few, tmp_path)
 
 
 @pytest.mark.parametrize(
