@@ -9,6 +9,7 @@
 
 #define __global__
 #define __device__
+#define __launch_bounds__(threads)
 #define __shared__ static
 
 struct Index {
@@ -27,6 +28,7 @@ void __syncthreads() {
   pthread_barrier_wait(&block_barriers[turn ^= 1]);
 }
 template <class T> T __ldg(const T* at) { return *at; }
+int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 // Relaxed, as CUDA's are, so that they hide no missing barrier from ThreadSanitizer.
 unsigned atomicAdd(unsigned* at, unsigned n) { return __atomic_fetch_add(at, n, __ATOMIC_RELAXED); }
@@ -48,6 +50,8 @@ static void serve_launches(unsigned thread) {
 }
 
 extern "C" void launch(void (*kernel)(Job), unsigned blocks, unsigned threads, const Job* job) {
+  // A lone block's kernel suits any number of warps, and a CPU is slow to switch among many.
+  if (blocks == 1) threads = min(threads, 256u);
   if (!blockDim.x) {  // threads are kept, since starting them takes far longer than a kernel
     blockDim.x = threads;
     for (auto& each : block_barriers) pthread_barrier_init(&each, nullptr, threads);

@@ -21,6 +21,7 @@ from orbitrt.runtime.pipeline import Settings
 log = logging.getLogger(__name__)
 
 _THREADS = 256
+_FINISHING_THREADS = 1024  # one block does it all, so it is the largest there can be
 # The request, the report and the boxes share one mapped buffer.
 _REPORT_AT, _FOUND_AT = 128, 256
 
@@ -73,7 +74,7 @@ class Lane:
             "preprocess": partial(self._launch, "preprocess", network.height * network.width),
             "engine": engine.bind(int(self.stream), self.addresses),
             "collect": partial(self._launch, "collect", math.prod(self.tensors[SCORES].shape)),
-            "finish_frame": partial(self._launch, "finish_frame", 1),
+            "finish_frame": partial(self._launch, "finish_frame", 1, _FINISHING_THREADS),
         }
         resources.callback(self.stages.clear)
         # A frame of no pixels warms everything up; TensorRT must run once before it is captured.
@@ -129,8 +130,8 @@ class Lane:
             iou=self._settings.thresholds.iou,
         )
 
-    def _launch(self, kernel: str, threads: int) -> None:
-        grid, block = (-(-threads // _THREADS), 1, 1), (_THREADS, 1, 1)
+    def _launch(self, kernel: str, threads: int, in_a_block: int = _THREADS) -> None:
+        grid, block = (-(-threads // in_a_block), 1, 1), (in_a_block, 1, 1)
         arguments = ctypes.addressof(self._arguments)
         call(
             driver.cuLaunchKernel,

@@ -141,22 +141,27 @@ __device__ int suppress(const Job& job, int count, unsigned short* kept) {
     EACH(i, size) batch[i] = job.candidates[start + i], beats[i] = 0;
     if (threadIdx.x == 0) beaten = 0;
     __syncthreads();
-    EACH(pair, job.needs_nms ? 32 * (so_far + size) : 0) {
-      const int member = pair % 32, rival = pair / 32 - so_far;
-      if (member >= size || member <= rival) continue;
-      if (rival >= 0) {
-        if (overlaps(batch[rival], batch[member], job.iou)) atomicOr(&beats[rival], 1u << member);
-      } else if (overlaps(job.candidates[kept[pair / 32]], batch[member], job.iou)) {
-        atomicOr(&beaten, 1u << member);
+    // Each thread holds one member, and each warp takes a share of its rivals.
+    const int member = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
+    if (member < size) {
+      const Box box = batch[member];
+      bool out = !(box.x2 > box.x1 && box.y2 > box.y1);
+      if (job.needs_nms) {
+        for (int rival = warp; rival < so_far; rival += warps) {
+          out |= overlaps(job.candidates[kept[rival]], box, job.iou);
+        }
+        for (int rival = warp; rival < member; rival += warps) {
+          if (overlaps(batch[rival], box, job.iou)) atomicOr(&beats[rival], 1u << member);
+        }
       }
+      if (out) atomicOr(&beaten, 1u << member);
     }
     __syncthreads();
     if (threadIdx.x == 0) {
-      unsigned out = beaten;
-      for (int i = 0; i < size; ++i) {
-        if (out >> i & 1 || !(batch[i].x2 > batch[i].x1 && batch[i].y2 > batch[i].y1)) continue;
-        kept[so_far++] = start + i;
-        out |= beats[i];
+      for (unsigned open = ~beaten & ~0u >> (32 - size); open;) {
+        const int best = __ffs(open) - 1;
+        kept[so_far++] = start + best;
+        open &= (open - 1) & ~beats[best];
       }
       total = so_far;
     }
@@ -167,7 +172,7 @@ __device__ int suppress(const Job& job, int count, unsigned short* kept) {
 }
 
 // One block: sort, decode, suppress, and write the result where the host reads it.
-extern "C" __global__ void finish_frame(const Job job) {
+extern "C" __global__ void __launch_bounds__(1024) finish_frame(const Job job) {
   __shared__ Key keys[MAX_CANDIDATES];
   __shared__ unsigned short kept[MAX_CANDIDATES];
   const int offered = job.state->candidates, count = min(offered, MAX_CANDIDATES);
