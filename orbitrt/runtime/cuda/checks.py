@@ -10,7 +10,7 @@ import numpy as np
 
 from orbitrt.errors import EngineError
 from orbitrt.runtime.camera import Camera
-from orbitrt.runtime.cuda.device import Device
+from orbitrt.runtime.cuda.device import Device, upload
 from orbitrt.runtime.cuda.lane import Tensor
 from orbitrt.runtime.cuda.layout import PIXEL_FORMATS
 from orbitrt.runtime.cuda.pipeline import CudaPipeline
@@ -30,6 +30,8 @@ class _NoEngine:
     capturable: bool = False
 
     def bind(self, stream: int, addresses: Mapping[str, int]) -> Callable[[], None]:
+        scores = self.tensors[SCORES]  # no candidates, from the lane's warm-up on
+        upload(addresses[SCORES], np.full(scores.shape, -np.inf, scores.dtype), stream)
         return lambda: None
 
 
@@ -42,11 +44,7 @@ def kernels_alone(device: Device, settings: Settings, dtype: Any) -> CudaPipelin
         SCORES: (1, cells, network.classes),
     }
     engine = _NoEngine({name: Tensor(shape, np.dtype(dtype)) for name, shape in shapes.items()})
-    pipeline = CudaPipeline(device, lambda: engine, settings)
-    with device:
-        for lane in pipeline.lanes:
-            lane.write(SCORES, np.full(shapes[SCORES], -np.inf))
-    return pipeline
+    return CudaPipeline(device, lambda: engine, settings)
 
 
 def _random_frames(camera: Camera, rng: np.random.Generator) -> Iterator[np.ndarray]:
