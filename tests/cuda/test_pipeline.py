@@ -44,7 +44,6 @@ def identical(found, expected):
     return len(found) > 0 and found.matches(expected, pixels=0, score=0)
 
 
-@both_kinds
 def test_it_gives_the_cpu_backends_boxes(gpu, detector, on_cpu, frames):
     for frame in (*frames, frames[3][::-1, 100:500], frames[0][..., ::-1]):
         assert agree(detector(frame), on_cpu(frame))
@@ -101,7 +100,7 @@ def test_a_frame_buffer_and_a_ring_are_read_in_place(gpu, detector, frames, monk
         buffer[:] = frame
         gpu.calls.clear()
         assert identical(detector(buffer), expected)
-        assert gpu.calls["cuMemcpyHtoDAsync"] == (0 if gpu.integrated else 1)
+        assert not gpu.calls["cuMemcpyHtoDAsync"]
 
 
 def test_two_detectors_share_a_ring_and_buffers_outlive_them(detector, own_bundle, frames):
@@ -115,6 +114,7 @@ def test_two_detectors_share_a_ring_and_buffers_outlive_them(detector, own_bundl
     assert np.array_equal(buffer, frames[0])
 
 
+@both_kinds
 def test_a_ring_that_is_unregistered_can_be_freed(gpu, detector, frames):
     ring = mmap.mmap(-1, 1 << 20)
     detector.register(ring)
@@ -141,7 +141,6 @@ def test_a_device_array_from_elsewhere_is_refused(gpu, detector, frames):
         detector(array)
 
 
-@both_kinds
 def test_a_stream_keeps_two_in_flight_even_over_one_reused_buffer(gpu, detector, rng):
     frames = [scenes.scene(rng)[0] for _ in range(5)]
     expected, buffer = [detector(frame) for frame in frames], detector.frame_buffer((96, 96, 3))

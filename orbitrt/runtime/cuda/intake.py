@@ -1,4 +1,7 @@
-"""Getting a frame to where the GPU can read it, with as few copies as its memory allows."""
+"""Getting a frame to where the GPU can read it, with as few copies as its memory allows.
+
+A discrete GPU reads pinned memory in place too: the resize reads less than a copy would move.
+"""
 
 import sys
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ from cuda.bindings import driver
 
 from orbitrt.errors import FrameError
 from orbitrt.runtime.cuda import layout
-from orbitrt.runtime.cuda.device import CudaError, Device, Resources, address_of, call, host_pages
+from orbitrt.runtime.cuda.device import CudaError, Resources, address_of, call, host_pages
 from orbitrt.runtime.letterbox import fit
 from orbitrt.runtime.pipeline import Settings
 
@@ -43,7 +46,6 @@ class Intake:
 
     def __init__(
         self,
-        device: Device,
         resources: Resources,
         settings: Settings,
         stream: Any,
@@ -54,7 +56,6 @@ class Intake:
         network = settings.network
         self._staging = host_pages(max(STAGING_BYTES, 8 * network.height * network.width))
         self._staging_on_gpu = resources.pin(self._staging)
-        self._device_copy = 0 if device.integrated else resources.allocate(self._staging.nbytes)
         self._produced = resources.event()
         self._geometry = lru_cache(maxsize=64)(self._work_out_geometry)
 
@@ -67,11 +68,7 @@ class Intake:
             pixels = address_of(frame)
             for start, end, on_gpu in self._pinned:
                 if start <= pixels + geometry.low and pixels + geometry.high <= end:
-                    return (
-                        self._reach(pixels, on_gpu + pixels - start, geometry),
-                        geometry.packed,
-                        True,
-                    )
+                    return on_gpu + pixels - start, geometry.packed, True
 
         full_size = None
         if frame.nbytes > self._staging.nbytes:
@@ -82,19 +79,7 @@ class Intake:
         staged = np.ndarray(frame.shape, frame.dtype, self._staging)
         np.copyto(staged, frame)
         geometry = self._geometry(staged.shape, staged.dtype, staged.strides, full_size)
-        return (
-            self._reach(address_of(staged), self._staging_on_gpu, geometry),
-            geometry.packed,
-            False,
-        )
-
-    def _reach(self, pixels: int, mapped: int, geometry: _Geometry) -> int:
-        """An integrated GPU reads pinned memory as it is; a discrete one gets a copy."""
-        size = geometry.high - geometry.low
-        if not self._device_copy or size > self._staging.nbytes:
-            return mapped
-        call(driver.cuMemcpyHtoDAsync, self._device_copy, pixels + geometry.low, size, self._stream)
-        return self._device_copy - geometry.low
+        return self._staging_on_gpu, geometry.packed, False
 
     def _place_device_array(self, frame: Any) -> tuple[int, bytes]:
         interface = getattr(frame, "__cuda_array_interface__", None)

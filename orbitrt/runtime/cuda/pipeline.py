@@ -60,8 +60,7 @@ class CudaPipeline:
             kernels |= {n: call(driver.cuModuleGetFunction, module, n.encode()) for n in names}
         self.lanes = [Lane(resources, kernels, engine, settings) for _ in range(self.in_flight)]
         self._intakes = [
-            Intake(self._device, resources, settings, lane.stream, self._pinned)
-            for lane in self.lanes
+            Intake(resources, settings, lane.stream, self._pinned) for lane in self.lanes
         ]
 
     @property
