@@ -78,10 +78,12 @@ class Bench:
             self._decode = partial(network.decode, *outputs, Thresholds(self.gate.limits.conf))
 
     def on_cpu(self, master: Master) -> Trials:
-        return replace(self.original, master=master)
+        # A student's head may differ from the original's.
+        scorer = replace(self.original.scorer, network=master.network)
+        return replace(self.original, master=master, scorer=scorer)
 
     def _engine(self, master: Master, plan: Plan | None) -> bytes:
-        return Trials(master, self.original.scorer, self.backend).build(self.precision, plan)
+        return replace(self.on_cpu(master), backend=self.backend).build(self.precision, plan)
 
     def _rough_engine(self, master: Master) -> bytes:
         """As fast as the real one, with whatever ranges one image gives."""

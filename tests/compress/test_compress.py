@@ -12,6 +12,7 @@ from orbitrt.compress.journal import Journal, Step
 from orbitrt.compress.measuring import Bench, Figures
 from orbitrt.compress.pipeline import candidates, open_search
 from orbitrt.export import graphs
+from orbitrt.export.master import load_master
 from orbitrt.export.pipeline import ExportOptions
 from orbitrt.models.checkpoint import Checkpoint
 from orbitrt.training.detector import Recipe, train
@@ -121,6 +122,20 @@ def test_another_family_is_distilled_and_gated_against_the_original(net, data, t
     finished = run("compress", model, "--data", data, "--out", tmp_path / "out", *options)
     assert "distilled into yolov8n" in finished.stderr and "accuracy gate" in finished.error
     assert not (tmp_path / "out").exists()
+
+
+def test_a_student_is_scored_through_its_own_head(net, model, data, tmp_path):
+    without_nms = save(
+        Exported(net, "end-to-end"),
+        tmp_path / "m.onnx",
+        names={0: "square", 1: "disc"},
+        end2end=True,
+    )
+    options, scores = ExportOptions("fp32", data), []
+    for original in (model, without_nms):
+        with open_search(original, tmp_path / "out", options, Request(speedup=2)) as search:
+            scores.append(search.subject.bench.figures(load_master(model)).float_map)
+    assert scores[0] == scores[1] > 10
 
 
 def test_a_target_out_of_reach_is_said_and_the_best_is_offered(model, data, tmp_path):
