@@ -1,15 +1,16 @@
 PRECISION ?= int8
 OUT ?= build/$(PRECISION)
-PYTHON ?= python3
 VENV ?= .venv
 PEER_VENV ?= .venv-peer
 PEER_WEIGHTS ?= ../shared/peer/yolov8n-spark.pt
 PEER_DATA ?= $(or $(DATA),../shared/data/spark/data.yaml)
 PEER_IMGSZ ?= $(or $(IMGSZ),320 640)
 
-# On a Jetson the environment must see JetPack's TensorRT, and match its CUDA.
+# On a Jetson the environment must see JetPack's TensorRT, and match its Python and CUDA.
 L4T ?= $(shell sed -n '1s/^. R\([0-9]*\).*/\1/p' /etc/nv_tegra_release 2>/dev/null)
 ACCELERATOR ?= $(if $(L4T),$(if $(filter 36,$(L4T)),cuda12,cuda13),openvino)
+# Elsewhere it takes the newest Python for which ONNX Runtime and ModelOpt are built.
+PYTHON ?= $(if $(L4T),/usr/bin/python3,$(shell command -v python$(file <.python-version) || echo python3))
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -76,11 +77,12 @@ gpu-check:
 test-aarch64: $(VENV)/.has-dev
 	$(BIN)/pytest -m aarch64 tests/aarch64 $(ARGS)
 
+# Left alone, uv would keep Python 3.11's numpy for the later Pythons.
 constraints: $(VENV)/.has-dev
-	echo "torch==2.13.0; platform_machine != 'aarch64'" \
+	echo "numpy>=2.5; python_version >= '3.12'" \
 		| $(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.10 \
 			--constraint - --no-header --no-annotate \
-		| grep -vE '^(cuda-|nvidia-(cu|n)|triton)' > constraints.txt
+		| grep -vE '^(cuda-|nvidia-(cu|n)|triton=)' > constraints.txt
 
 -include weights.mk
 
@@ -92,11 +94,16 @@ $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 # The real bindings of every supported version, against which the tests check each call.
+# TensorRT 10.3's need a Python from 3.10 to 3.12.
+TENSORRT_PYTHON ?= /usr/bin/python3
 $(VENV)/.has-bindings: tests/bindings.txt | $(BIN)/python
 	rm -rf $(VENV)/bindings
 	grep -v '^#' $< | while read -r folder packages; do \
-		$(BIN)/python -m pip install --quiet --no-deps --target $(VENV)/bindings/$$folder $$packages || exit; \
+		case $$folder in tensorrt-*) python=$(TENSORRT_PYTHON);; *) python=$(BIN)/python;; esac; \
+		$(BIN)/python -m pip --python $$python install --quiet --no-deps \
+			--target $(VENV)/bindings/$$folder $$packages || exit; \
 	done
+	ln -s $(TENSORRT_PYTHON) $(VENV)/bindings/python
 	touch $@
 
 $(PEER_VENV)/.has-peer: orbitrt/benchmarks/peer-requirements.txt

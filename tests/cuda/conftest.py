@@ -7,7 +7,7 @@ import pytest
 from tests.standins import trt
 from tests.standins.driver import Gpu, build_kernels
 
-TENSORRT_VERSIONS = ("10.3", "10.16", "11.4")
+TENSORRT_VERSIONS = ("10.3", "10.16", "11.5")
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,8 @@ def describe_bindings(version, folder):
         subprocess.run(["gcc", "-shared", "-fPIC", folder / "empty.c", "-o", name], check=True)
     paths = {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": str(BINDINGS / f"tensorrt-{version}")}
     script = Path(__file__).with_name("describe_tensorrt.py")
-    return json.loads(subprocess.check_output([sys.executable, script], env=os.environ | paths))
+    command = [(BINDINGS / "python").resolve(), script]
+    return json.loads(subprocess.check_output(command, env=os.environ | paths))
 
 
 def _fits(arguments, parameters):
