@@ -26,6 +26,13 @@ def _activation_chain(tensor: gs.Tensor) -> list[gs.Node] | None:
     return list({id(n): n for chain in (*chains, [node]) for n in chain or ()}.values())
 
 
+def _join_the_parts(split: gs.Node) -> None:
+    """Undo onnxslim, which has a Concat of all the parts read the whole instead."""
+    whole = split.inputs[0]
+    for node in [n for n in whole.outputs if n.op == "Concat" and n.attrs["axis"] == 1]:
+        node.inputs = [p for t in node.inputs for p in (split.outputs if t is whole else [t])]
+
+
 def split_convolutions(graph: gs.Graph) -> None:
     """Write Conv, activation, Split (as in C2f) as one convolution for each part.
 
@@ -37,6 +44,7 @@ def split_convolutions(graph: gs.Graph) -> None:
         chain = _activation_chain(split.inputs[0])
         if chain is None or chain[0].attrs.get("group", 1) != 1:
             continue
+        _join_the_parts(split)
         inside = {id(node) for node in (*chain, split)}
         if any(id(reader) not in inside for node in chain for reader in node.outputs[0].outputs):
             continue

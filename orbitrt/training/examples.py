@@ -90,4 +90,6 @@ class Examples(Dataset):
         order = np.random.default_rng([self.seed, epoch.number]).permutation(len(self.samples))
         groups = order[: len(order) // size * size].reshape(-1, size)[:, share].tolist()
         keys = [[(epoch, index) for index in group] for group in groups]
-        return iter(DataLoader(self, batch_sampler=keys, collate_fn=_collate, num_workers=workers))
+        # Python 3.14's default would import torch anew in each worker, every epoch.
+        pool = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+        return iter(DataLoader(self, batch_sampler=keys, collate_fn=_collate, **pool))

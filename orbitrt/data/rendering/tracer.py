@@ -1,7 +1,7 @@
 """One body at a time through Mitsuba. Bodies shadow themselves, but not each other."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import drjit
 import mitsuba
@@ -15,8 +15,10 @@ from orbitrt.data.rendering.solids import pointing
 mitsuba.set_variant("scalar_rgb")
 mitsuba.set_log_level(mitsuba.LogLevel.Error)
 drjit.set_thread_count(1)
+# With one thread, a parallel load waits for ever.
+_load = partial(mitsuba.load_dict, parallel=False)
 
-_INTEGRATOR = mitsuba.load_dict({"type": "direct", "emitter_samples": 1, "bsdf_samples": 0})
+_INTEGRATOR = _load({"type": "direct", "emitter_samples": 1, "bsdf_samples": 0})
 _LAMP = {"type": "directional", "irradiance": {"type": "rgb", "value": [1, 1, 0.5]}}
 _MITSUBA_AXES = np.diag([-1, -1, 1])
 _SMALL_PATCH = 40**2
@@ -61,14 +63,14 @@ def _mesh(part: Part) -> "mitsuba.Mesh":
         "metallic": float(finish.metallic),
         "roughness": float(finish.roughness),
     }
-    properties = mitsuba.Properties()
-    properties["bsdf"] = mitsuba.load_dict({"type": "twosided", "both": material}, parallel=False)
-    mesh = mitsuba.Mesh("part", corners, corners // 3, properties, has_vertex_texcoords=True)
-    buffers = mitsuba.traverse(mesh)
-    buffers["vertex_positions"] = part.triangles.astype(np.float32).ravel()
-    buffers["vertex_texcoords"] = part.texture_coordinates.astype(np.float32).ravel()
-    buffers["faces"] = np.arange(corners, dtype=np.uint32)
-    buffers.update()
+    mesh = mitsuba.Mesh(
+        "part",
+        faces=np.arange(corners, dtype=np.uint32).reshape(-1, 3),
+        positions=part.triangles.astype(np.float32).reshape(-1, 3),
+        texcoords=part.texture_coordinates.astype(np.float32).reshape(-1, 2),
+        face_normals=True,
+    )
+    mesh.set_bsdf(_load({"type": "twosided", "both": material}))
     return mesh
 
 
@@ -81,8 +83,8 @@ class Tracer:
     @cached_property
     def _scene(self) -> tuple["mitsuba.Scene", list["mitsuba.SceneParameters"]]:
         parts = {f"part{index}": _mesh(part) for index, part in enumerate(self.body.parts)}
-        lamps = {name: mitsuba.load_dict(_LAMP) for name in ("sun", "fill")}
-        scene = mitsuba.load_dict({"type": "scene", **lamps, **parts}, optimize=False)
+        lamps = {name: _load(_LAMP) for name in ("sun", "fill")}
+        scene = _load({"type": "scene", **lamps, **parts}, optimize=False)
         return scene, [mitsuba.traverse(lamp) for lamp in lamps.values()]
 
     def __call__(self, camera: Pinhole, pose: Pose, lights: Lights) -> Patch | None:
@@ -121,5 +123,5 @@ class Tracer:
             lamp["to_world"] = _transform(pointing(-to_body @ light.towards), np.zeros(3))
             lamp["irradiance.value"] = (np.pi * light.colour).tolist()
             lamp.update()
-        traced = mitsuba.render(scene, sensor=mitsuba.load_dict(sensor), integrator=_INTEGRATOR)
+        traced = mitsuba.render(scene, sensor=_load(sensor), integrator=_INTEGRATOR)
         return Patch(box, (slice(y1, y2), slice(x1, x2)), *np.split(np.array(traced), [3], 2))
