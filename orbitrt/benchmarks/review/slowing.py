@@ -14,7 +14,8 @@ from orbitrt.hardware.clocks import Clocks
 
 # Far shorter than a frame, so that each frame is slowed alike.
 _PERIOD_SECONDS = 0.001
-_TRIES, _CLOSE_ENOUGH, _PAIRS = 5, 0.03, 5
+_TRIES, _CLOSE_ENOUGH = 5, 0.03
+_PAIRS = 21  # a shared host's speed can jump by 70% for several pairs together
 
 
 class Slower(Protocol):
